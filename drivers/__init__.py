@@ -1,0 +1,1 @@
+"""Device contracts, the driver registry and the drivers of real instruments."""

@@ -1,0 +1,103 @@
+"""Delimited text as labs save it: any common separator, a title, blank rows, decimal commas."""
+
+import csv
+import io
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from drivers.errors import InputError
+
+MAX_BYTES = 256 * 2**20
+_SEPARATORS = ",;\t|"
+_HEADER_WITHIN_LINES = 100
+
+
+@dataclass(frozen=True)
+class Table:
+    """The rows below a header, as text. Column names are lower-case."""
+
+    path: Path
+    columns: list[str]
+    rows: list[list[str]]
+    lines: list[int]
+
+    def place(self, row: int) -> str:
+        """Where a row stands, for messages."""
+        return f"{self.path}, line {self.lines[row]}"
+
+    def text(self, column: str) -> list[str]:
+        """One column, untouched but for surrounding spaces."""
+        if self.columns.count(column) > 1:
+            raise InputError(f"{self.path}: more than one column is named {column!r}")
+        index = self.columns.index(column)
+        return [row[index] for row in self.rows]
+
+    def numbers(self, column: str) -> np.ndarray:
+        """One column as finite floats `[rows]`. A comma is a decimal mark."""
+        cells = self.text(column)
+        points = any("." in cell for cell in cells)
+        values = np.empty(len(cells))
+        for row, cell in enumerate(cells):
+            if points and "," in cell:
+                raise InputError(
+                    f"{self.place(row)}: {cell!r} is ambiguous, as {column} holds both commas and "
+                    "points; save it with one decimal mark and no thousands separator"
+                )
+            try:
+                values[row] = float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+            except ValueError:
+                values[row] = math.nan
+            if not math.isfinite(values[row]):
+                raise InputError(f"{self.place(row)}: {column} is {cell!r}, not a finite number")
+        return values
+
+
+def read_table(path: Path, is_header: Callable[[Sequence[str]], bool], expected: str) -> Table:
+    """Read the table under the first row whose lower-case cells satisfy `is_header`.
+
+    `expected` describes that header, for the error when there is none.
+    """
+    if not path.is_file():
+        raise InputError(f"{path}: no such file")
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path}: larger than the limit of {MAX_BYTES // 2**20} MiB")
+    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    lines = text.split("\n")
+    try:
+        for index, line in enumerate(lines[:_HEADER_WITHIN_LINES]):
+            for separator in _SEPARATORS:
+                cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+                columns = [cell.strip().lstrip("#").strip().lower() for cell in cells]
+                if is_header(columns):
+                    return _body(path, columns, separator, lines, index + 1)
+    except csv.Error as error:
+        raise InputError(f"{path}: not a readable table ({error})") from error
+    raise InputError(f"{path}: found no header row with {expected} (the file must be UTF-8 text)")
+
+
+def _body(path: Path, columns: list[str], separator: str, lines: list[str], start: int) -> Table:
+    while not columns[-1]:
+        columns.pop()
+    reader = csv.reader(
+        io.StringIO("\n".join(lines[start:])), delimiter=separator, skipinitialspace=True
+    )
+    table = Table(path, columns, [], [])
+    for raw in reader:
+        cells = [cell.strip() for cell in raw]
+        row = (cells + [""] * len(columns))[: len(columns)]
+        if not any(cells) or cells[0].startswith("# ") or [c.lower() for c in row] == columns:
+            continue
+        table.rows.append(row)
+        table.lines.append(start + reader.line_num)
+        if any(cells[len(columns) :]):
+            raise InputError(
+                f"{table.place(-1)}: {len(cells)} fields under {len(columns)} column names; "
+                "with decimal commas, separate the fields by semicolons"
+            )
+    if not table.rows:
+        raise InputError(f"{path}: no rows below the header")
+    return table

@@ -1,0 +1,89 @@
+"""The shape of a channel: its tones, ports and surfaces. Benches, twins and models share it."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from drivers.errors import InputError
+from drivers.settings import Settings
+from drivers.specs import SPEED_OF_LIGHT_M_S, Antennas, SurfaceSpec
+
+# By surface name: uint8 `[layers, rows, cols]`, or `[n, layers, rows, cols]` for a batch.
+Codes = dict[str, np.ndarray]
+# With one surface, its codes may stand alone.
+CodesLike = Mapping[str, ArrayLike] | ArrayLike
+
+
+class Layout(Settings):
+    """A channel's responses have shape `[tones, rx, tx]`, at `tones_hz` from the carrier."""
+
+    frequency_hz: PositiveFloat
+    tones_hz: tuple[float, ...] = Field((0.0,), min_length=1)
+    tx: PositiveInt
+    rx: PositiveInt
+    surfaces: dict[str, SurfaceSpec]
+    antennas: Antennas = Antennas()
+
+    @property
+    def tones(self) -> int:
+        return len(self.tones_hz)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """`(tones, rx, tx)`."""
+        return self.tones, self.rx, self.tx
+
+    @property
+    def wavelength_m(self) -> float:
+        return SPEED_OF_LIGHT_M_S / self.frequency_hz
+
+    def checked(self, codes: CodesLike, *, batch: bool = False) -> Codes:
+        """Valid codes for every surface, or an error that says what is wrong with them."""
+        names = list(self.surfaces)
+        if not isinstance(codes, Mapping):
+            if len(names) != 1:
+                raise InputError(f"give codes as a mapping with the surface names {names}")
+            codes = {names[0]: codes}
+        if set(codes) != set(names):
+            raise InputError(f"codes name the surfaces {list(codes)}, but there are {names}")
+        valid = {name: self.surfaces[name].checked(codes[name], batch=batch) for name in names}
+        if batch and len({len(array) for array in valid.values()}) > 1:
+            raise InputError("every surface needs the same number of patterns")
+        return valid
+
+    def random_codes(self, count: int, rng: np.random.Generator) -> Codes:
+        """A batch of `count` uniformly random patterns."""
+        return {
+            name: rng.integers(spec.levels, size=(count, *spec.shape), dtype=np.uint8)
+            for name, spec in self.surfaces.items()
+        }
+
+    def require_same(self, other: "Layout", what: str) -> None:
+        """Refuse a bench (`other`) that `what`, made for this layout, cannot run on."""
+
+        def facts(layout: Layout) -> dict[str, object]:
+            return {
+                "frequency_hz": round(layout.frequency_hz),
+                "tones (Hz)": [round(tone) for tone in layout.tones_hz],
+                "tx": layout.tx,
+                "rx": layout.rx,
+                "surfaces (layers, rows, cols, codes)": {
+                    name: (*spec.shape, spec.levels) for name, spec in layout.surfaces.items()
+                },
+            }
+
+        for (key, mine), theirs in zip(facts(self).items(), facts(other).values(), strict=True):
+            if mine != theirs:
+                raise InputError(f"{what} has {key} {mine}, but the bench has {theirs}")
+
+
+def take(codes: Codes, index: int | slice | np.ndarray) -> Codes:
+    """One pattern of a batch, or some of them."""
+    return {name: array[index] for name, array in codes.items()}
+
+
+def count(codes: Codes) -> int:
+    """The patterns in a batch."""
+    return len(next(iter(codes.values())))

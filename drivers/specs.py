@@ -1,0 +1,173 @@
+"""What a lab knows of its bench without measuring it: shapes, ports and nominal geometry."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from drivers.cells import MAX_BITS, CellTable, ideal_table, read_cell_table
+from drivers.errors import InputError
+from drivers.settings import Settings, parse
+
+SPEED_OF_LIGHT_M_S = 299_792_458.0
+MAX_SIDE = 512
+MAX_LAYERS = 16
+MAX_PORTS = 256
+
+Point = tuple[float, float, float]
+Side = Literal["tx", "rx"]
+
+
+class SurfaceSpec(Settings):
+    """A reflecting surface (one layer) or a stack that waves pass through, first layer first.
+
+    At `azimuth_deg` 0 the surface's normal is +x, and z is up. A stack's layers follow one another
+    along the normal. Seen from where the normal points, row 0 is at the top and column 0 at left.
+    """
+
+    layers: int = Field(1, ge=1, le=MAX_LAYERS)
+    rows: int = Field(ge=1, le=MAX_SIDE)
+    cols: int = Field(ge=1, le=MAX_SIDE)
+    table: CellTable = Field(min_length=2, max_length=2**MAX_BITS)
+    pitch_m: tuple[PositiveFloat, PositiveFloat]  # between rows, between columns
+    gap_m: PositiveFloat | None = None
+    position_m: Point = (0.0, 0.0, 0.0)
+    azimuth_deg: float = 0.0
+
+    @model_validator(mode="after")
+    def _stack_has_gap(self) -> Self:
+        if self.layers > 1 and self.gap_m is None:
+            raise InputError("a stack needs gap_m, the distance between its layers")
+        return self
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """`(layers, rows, cols)`."""
+        return self.layers, self.rows, self.cols
+
+    @property
+    def cells(self) -> int:
+        """Cells in one layer."""
+        return self.rows * self.cols
+
+    @property
+    def levels(self) -> int:
+        """Codes that a cell takes."""
+        return len(self.table)
+
+    def axes(self) -> np.ndarray:
+        """Unit vectors `[3, 3]`: the normal, along a row, and down a column."""
+        cos, sin = np.cos(np.deg2rad(self.azimuth_deg)), np.sin(np.deg2rad(self.azimuth_deg))
+        return np.array([[cos, sin, 0.0], [-sin, cos, 0.0], [0.0, 0.0, -1.0]])
+
+    def positions_m(self) -> np.ndarray:
+        """Nominal cell centres `[layers, cells, 3]`, row by row."""
+        layer, row, col = np.indices(self.shape).reshape(3, self.layers, self.cells)
+        local = [
+            layer * (self.gap_m or 0.0),
+            (col - (self.cols - 1) / 2) * self.pitch_m[1],
+            (row - (self.rows - 1) / 2) * self.pitch_m[0],
+        ]
+        return np.array(self.position_m) + np.stack(local, axis=-1) @ self.axes()
+
+    def checked(self, codes: ArrayLike, *, batch: bool = False) -> np.ndarray:
+        """`codes` as uint8 `[layers, rows, cols]`, or `[n, layers, rows, cols]` for a batch.
+
+        The layer axis of a one-layer surface may be left out. Nothing is clipped or rounded.
+        """
+        array = np.asarray(codes)
+        lead = array.shape[: int(batch)]
+        if self.layers == 1 and array.shape[len(lead) :] == self.shape[1:]:
+            array = array.reshape(*lead, *self.shape)
+        if array.shape[len(lead) :] != self.shape:
+            wanted = ", ".join(map(str, ("n", *self.shape)[1 - batch :]))
+            raise InputError(f"codes must have shape [{wanted}], not {list(array.shape)}")
+        if array.dtype.kind not in "biuf":
+            raise InputError(f"codes must be integers, not {array.dtype}")
+        wrong = (array < 0) | (array >= self.levels)
+        if array.dtype.kind == "f":
+            wrong |= array != np.round(array)
+        if wrong.any():
+            place = np.argwhere(wrong)[0].tolist()
+            raise InputError(
+                f"code {array[tuple(place)]} at {place} is not an integer "
+                f"from 0 to {self.levels - 1}"
+            )
+        return array.astype(np.uint8)
+
+
+class SurfaceSettings(Settings):
+    """The keys that every surface driver takes. A driver fixes or adds to them by subclassing."""
+
+    layers: PositiveInt = 1
+    rows: PositiveInt
+    cols: PositiveInt
+    bits: int | None = Field(None, ge=1, le=MAX_BITS)
+    cell_table: str | None = None
+    pitch_m: PositiveFloat | tuple[PositiveFloat, PositiveFloat] | None = None
+    gap_m: PositiveFloat | None = None
+    position_m: Point = (0.0, 0.0, 0.0)
+    azimuth_deg: float = 0.0
+    settle_s: float = Field(0.001, ge=0, le=60)
+
+    def spec(self, frequency_hz: float, folder: Path) -> SurfaceSpec:
+        """The surface these keys describe. The pitch defaults to half a wavelength."""
+        if self.cell_table is not None:
+            table = read_cell_table(folder / self.cell_table)
+            if self.bits is not None and len(table) > 2**self.bits:
+                raise InputError(f"{self.cell_table} has more rows than {self.bits} bits can pick")
+        elif self.bits is not None:
+            table = ideal_table(self.bits)
+        else:
+            raise InputError("a surface needs bits or a cell_table")
+        pitch = self.pitch_m or SPEED_OF_LIGHT_M_S / frequency_hz / 2
+        shared = self.model_dump(include=set(SurfaceSpec.model_fields))
+        pitch_m = pitch if isinstance(pitch, tuple) else (pitch, pitch)
+        return parse(SurfaceSpec, {**shared, "table": table, "pitch_m": pitch_m}, "surface")
+
+
+class RadioSpec(Settings):
+    """A radio's channels. One that only sends has `rx` 0, and one that only listens has `tx` 0."""
+
+    tx: NonNegativeInt
+    rx: NonNegativeInt
+    sample_rate_hz: PositiveFloat
+
+
+class AnalyzerSpec(Settings):
+    """The analyzer's ports that drive, and those that receive."""
+
+    tx: PositiveInt
+    rx: PositiveInt
+
+
+class SwitchSpec(Settings):
+    """An RF switch that fans one instrument channel out to `ports` antennas."""
+
+    side: Side
+    channel: NonNegativeInt = 0
+    ports: int = Field(ge=2, le=MAX_PORTS)
+
+
+def antennas_by_channel(side: Side, channels: int, switches: Iterable[SwitchSpec]) -> list[range]:
+    """The antennas behind each channel. They are numbered by channel, then by switch port."""
+    fan = [1] * channels
+    for switch in switches:
+        if switch.side == side:
+            if switch.channel >= channels or fan[switch.channel] > 1:
+                raise InputError(f"{side} channel {switch.channel} is absent or has two switches")
+            fan[switch.channel] = switch.ports
+    return [range(sum(fan[:index]), sum(fan[: index + 1])) for index in range(channels)]
+
+
+class Antennas(Settings):
+    """Where the antennas nominally stand. A simulated room and the nominal model need this."""
+
+    tx_m: tuple[Point, ...] = Field((), max_length=MAX_PORTS)
+    rx_m: tuple[Point, ...] = Field((), max_length=MAX_PORTS)
+    gain_dbi: float = 10.0
+    # The radio's last receive channel is cabled to its first transmit channel, not to an antenna.
+    reference_channel: bool = False
