@@ -1,0 +1,74 @@
+"""What every emulator shares: its interface, and a loopback TCP server."""
+
+import contextlib
+import socket
+import threading
+from collections.abc import Callable
+from typing import Any, Protocol
+
+HOST = "127.0.0.1"
+
+
+class Emulator(Protocol):
+    """Serves one open simulated device.
+
+    The class has a `Settings` attribute and the constructor `(driver, device, settings, lock)`.
+    `driver` names the real driver that will connect. `lock` is shared by a bench's emulators, and
+    is held around every call into the simulation.
+    """
+
+    def start(self) -> dict[str, Any]:
+        """Begin serving, and return the bench-file table that reaches this emulator."""
+
+    def stop(self) -> None:
+        """Stop serving and drop every client."""
+
+
+class TcpServer:
+    """Runs `serve(connection)` on a thread for each client. Port 0 picks a free one."""
+
+    def __init__(self, serve: Callable[[socket.socket], None], port: int = 0) -> None:
+        self._serve = serve
+        self._listener = socket.create_server((HOST, port))
+        self.port: int = self._listener.getsockname()[1]
+        self._clients: dict[socket.socket, threading.Thread] = {}
+        self._stopping = False
+        self._acceptor = threading.Thread(target=self._accept, daemon=True)
+        self._acceptor.start()
+
+    def drop_clients(self) -> None:
+        """Cut every connection, as a pulled cable would."""
+        for connection in list(self._clients):
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+    def stop(self) -> None:
+        if self._stopping:
+            return
+        self._stopping = True
+        # Closing a listener does not wake `accept` everywhere; a connection does.
+        socket.create_connection((HOST, self.port), timeout=5).close()
+        self._acceptor.join(5)
+        self._listener.close()
+        threads = list(self._clients.values())
+        self.drop_clients()
+        for thread in threads:
+            thread.join(5)
+
+    def _accept(self) -> None:
+        while True:
+            connection, _ = self._listener.accept()
+            if self._stopping:
+                connection.close()
+                return
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            thread = threading.Thread(target=self._run, args=(connection,), daemon=True)
+            self._clients[connection] = thread
+            thread.start()
+
+    def _run(self, connection: socket.socket) -> None:
+        try:
+            with connection, contextlib.suppress(ConnectionError):
+                self._serve(connection)
+        finally:
+            del self._clients[connection]

@@ -1,0 +1,181 @@
+"""The simulated radio: IQ samples in and out, through every fault of a direct-conversion chain."""
+
+import numpy as np
+from pydantic import Field, PositiveFloat
+from scipy.signal import lfilter
+
+from drivers.contracts import Capture, Context, checked_samples
+from drivers.errors import InputError
+from drivers.seeds import complex_normal
+from drivers.settings import Settings
+from drivers.specs import MAX_PORTS, RadioSpec
+from sim_backends import band
+from sim_backends.world import SimDevice
+
+TX_FULL_SCALE_DBM = 7.0  # at 0 dB of gain
+RX_FULL_SCALE_DBM = 0.0
+_THERMAL_DBM_HZ = -174.0
+_REFERENCE_CABLE_DB = -50.0
+_HOST_RATE_HZ = 5e6  # samples a second over the host's cable
+_UPLOAD_S = 0.005
+
+
+class SimRadioSettings(Settings):
+    """The keys of a simulated radio. Two devices are two radios, one with no `rx`, one no `tx`."""
+
+    tx: int = Field(1, ge=0, le=MAX_PORTS)
+    rx: int = Field(1, ge=0, le=MAX_PORTS)
+    sample_rate_hz: PositiveFloat = Field(4e6, le=100e6)
+    tx_gain_db: float = Field(-10.0, le=0)
+    rx_gain_db: float = 30.0
+
+
+class SimRadio(SimDevice):
+    """Repeats a buffer into the world, and samples what arrives."""
+
+    Settings = SimRadioSettings
+
+    def __init__(self, name: str, settings: SimRadioSettings, context: Context) -> None:
+        super().__init__(name, context)
+        self.spec = RadioSpec(
+            tx=settings.tx, rx=settings.rx, sample_rate_hz=settings.sample_rate_hz
+        )
+        self.tx_gain_db = settings.tx_gain_db
+        self.rx_gain_db = settings.rx_gain_db
+        self.frequency_hz = context.frequency_hz
+        self._effects = self.world.effects.radio
+        self._rng = self.world.fresh(name)
+        self._spectrum: np.ndarray | None = None  # [tx, n], of the buffer on the air
+        self._walk = (0.0, 0.0)  # time in seconds, phase in radians
+        truth = self.world.fixed(name)
+        gain_db = truth.normal(0, self._effects.chain_gain_db, settings.tx + settings.rx)
+        self._chain_gain = 10 ** (gain_db / 20)
+        self._dc = 10 ** (self._effects.dc_offset_dbfs / 20) * _phasors(truth, settings.rx, 1)
+        self._leakage = 10 ** (self._effects.leakage_db / 20) * _phasors(
+            truth, settings.rx, settings.tx
+        )
+        if settings.tx:
+            self.world.transmitter = self
+
+    @property
+    def radiating(self) -> bool:
+        """Whether a buffer is on the air."""
+        return self._spectrum is not None
+
+    def open(self) -> None:
+        super().open()
+        self.mute()
+        self.tune(self.frequency_hz)
+
+    def close(self) -> None:
+        self.mute()
+        super().close()
+
+    def mute(self) -> None:
+        self._spectrum = None
+
+    def tune(self, frequency_hz: float) -> None:
+        self._require_open()
+        self.frequency_hz = frequency_hz
+        chains = self._chain_gain.astype(complex)
+        if self._effects.random_phase:
+            chains *= _phasors(self._rng, len(chains))
+        self._tx_chains, self._rx_chains = np.split(chains, [self.spec.tx])
+        self._delay_samples = self._rng.random() * self._effects.random_delay
+
+    def transmit(self, samples: np.ndarray) -> None:
+        self._require_open()
+        samples = checked_samples(samples, self.spec.tx)
+        self.world.spend(_UPLOAD_S + samples.size / _HOST_RATE_HZ)
+        self._spectrum = np.fft.fft(self._skew(self._quantise(samples)))
+
+    def capture(self, count: int) -> Capture:
+        self._require_open()
+        if count < 1 or not self.spec.rx:
+            raise InputError(f"{self.name}: cannot capture {count} samples on {self.spec.rx} ports")
+        effects, rate_hz = self._effects, self.spec.sample_rate_hz
+        # As on a real host, the caller knows when the capture began only to within the jitter.
+        time_s = self.world.clock.now_s() + effects.latency_s
+        self.world.spend(effects.latency_s * self._rng.uniform(0.9, 1.1))
+        noise_dbm = _THERMAL_DBM_HZ + 10 * np.log10(rate_hz) + effects.noise_figure_db
+        field = complex_normal(self._rng, self.spec.rx, count) * 10 ** (noise_dbm / 20)
+        source = self.world.transmitter
+        if source and source.radiating and self._rng.random() >= effects.lost_fraction:
+            field += self._arriving(source, count)
+        field *= 10 ** ((self.rx_gain_db - RX_FULL_SCALE_DBM) / 20)
+        self.world.spend(max(count / rate_hz, field.size / _HOST_RATE_HZ))
+        return Capture(self._quantise(self._skew(field) + self._dc), time_s=time_s)
+
+    def _arriving(self, source: "SimRadio", count: int) -> np.ndarray:
+        """The signal `[rx, count]` at this radio's mixers, in square-root milliwatts."""
+        assert source._spectrum is not None
+        effects, rate_hz = self._effects, self.spec.sample_rate_hz
+        offset_hz = source.frequency_hz - self.frequency_hz + effects.carrier_offset_hz
+        delay = self._delay_samples
+        if source is not self:
+            offset_hz += effects.clock_error_ppm * 1e-6 * self.frequency_hz
+            delay += effects.clock_error_ppm * 1e-6 * rate_hz * self.world.elapsed_s()
+        if abs(offset_hz) > rate_hz / 2:
+            return np.zeros((self.spec.rx, count), complex)
+        length = source._spectrum.shape[1]
+        start = self._rng.integers(length) if effects.random_delay else 0
+        lag = np.exp(-2j * np.pi * np.fft.fftfreq(length) * delay)
+        level = 10 ** ((TX_FULL_SCALE_DBM + source.tx_gain_db) / 20)
+        sent = source._spectrum * lag * level * source._tx_chains[:, None]
+
+        def through(channel: np.ndarray) -> np.ndarray:
+            weights = band.interpolator(len(channel), length)
+            by_bin = (channel.reshape(len(channel), -1).T @ weights.T).reshape(-1, *sent.shape)
+            period = np.fft.ifft((by_bin * sent).sum(axis=1)) * self._rx_chains[:, None]
+            return period.take(np.arange(start, start + count), axis=1, mode="wrap")
+
+        settled, transient = self._channel(source)
+        signal, time_s = through(settled), np.arange(count) / rate_hz
+        if transient is not None:
+            signal += through(transient) * np.exp(-time_s / self.world.effects.surface.settling_s)
+        carrier = 2 * np.pi * offset_hz * (self.world.elapsed_s() + time_s)
+        return signal * np.exp(1j * (carrier + self._phase_noise(count)))
+
+    def _channel(self, source: "SimRadio") -> tuple[np.ndarray, np.ndarray | None]:
+        """Port to port `[nodes, rx, tx]`: the room, the leakage and any reference cable."""
+        context = self.world.context
+        nodes_hz = band.nodes_hz(self.spec.sample_rate_hz, self.world.max_delay_s)
+        cabled = int(context.antennas.reference_channel)
+        settled, transient = self.world.response(
+            nodes_hz + source.frequency_hz - context.frequency_hz,
+            self.spec.rx - cabled,
+            source.spec.tx,
+        )
+        if cabled:
+            extra_row = ((0, 0), (0, 1), (0, 0))
+            settled = np.pad(settled, extra_row)
+            settled[:, -1, 0] = 10 ** (_REFERENCE_CABLE_DB / 20)
+            transient = None if transient is None else np.pad(transient, extra_row)
+        return settled + (self._leakage if source is self else 0), transient
+
+    def _phase_noise(self, count: int) -> np.ndarray:
+        """Radians `[count]`: the loop's bounded jitter on top of a slow random walk."""
+        effects, now_s = self._effects, self.world.elapsed_s()
+        then_s, walk = self._walk
+        walk += self._rng.normal(0, np.deg2rad(effects.phase_walk_deg) * np.sqrt(now_s - then_s))
+        self._walk = now_s, walk
+        memory = np.exp(-2 * np.pi * effects.phase_noise_bandwidth_hz / self.spec.sample_rate_hz)
+        kicks = self._rng.standard_normal(count)
+        kicks[1:] *= np.sqrt(1 - memory**2)
+        return walk + np.deg2rad(effects.phase_noise_deg) * lfilter([1], [1, -memory], kicks)
+
+    def _skew(self, samples: np.ndarray) -> np.ndarray:
+        """IQ imbalance: the Q arm has its own gain and phase."""
+        arm = 10 ** (self._effects.iq_gain_db / 20)
+        return samples.real + 1j * arm * np.exp(1j * np.deg2rad(self._effects.iq_phase_deg)) * (
+            samples.imag
+        )
+
+    def _quantise(self, samples: np.ndarray) -> np.ndarray:
+        scale = 2 ** (self._effects.converter_bits - 1)
+        counts = np.rint(np.ascontiguousarray(samples).view(float) * scale)
+        return (counts.clip(-scale, scale - 1) / scale).view(complex)
+
+
+def _phasors(rng: np.random.Generator, *shape: int) -> np.ndarray:
+    return np.exp(2j * np.pi * rng.random(shape))

@@ -1,0 +1,90 @@
+"""A room: antennas, surfaces and the paths between them."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from drivers.cells import read_cell_table
+from drivers.contracts import Context
+from drivers.errors import InputError
+from drivers.seeds import stream
+from drivers.specs import SPEED_OF_LIGHT_M_S, SurfaceSpec
+from sim_backends.effects import Effects
+from sim_backends.metasurface import Metasurface
+from sim_backends.paths import Hop
+
+
+class PhysicalRoom:
+    """The true response: a direct path plus one route over each surface."""
+
+    def __init__(
+        self, specs: Mapping[str, SurfaceSpec], effects: Effects, context: Context
+    ) -> None:
+        antennas, seed, frequency_hz = context.antennas, effects.seed, context.frequency_hz
+        rng = stream(seed, "antennas")
+        tx_m, rx_m = (
+            np.array(nominal) + rng.normal(0, effects.room.position_error_m, (len(nominal), 3))
+            for nominal in (antennas.tx_m, antennas.rx_m)
+        )
+        gain = 10 ** (antennas.gain_dbi / 10)
+
+        def hop(sources_m: np.ndarray, sinks_m: np.ndarray, level: np.ndarray, key: str) -> Hop:
+            if np.linalg.norm(sinks_m[:, None] - sources_m, axis=-1).min() < 1e-3:
+                raise InputError(f"antennas: the two ends of the {key} path stand at one place")
+            return Hop(sources_m, sinks_m, level, frequency_hz, effects.room, seed, key)
+
+        friis = gain * SPEED_OF_LIGHT_M_S / frequency_hz / (4 * np.pi)
+        blocked = np.array(friis * 10 ** (-effects.room.direct_loss_db / 20))
+        self._direct = hop(tx_m, rx_m, blocked, "direct")
+        self.surfaces: dict[str, Metasurface] = {}
+        self._routes: dict[str, tuple[Hop, Hop]] = {}
+        for name, spec in specs.items():
+            table = _true_table(spec, effects, context)
+            surface = Metasurface(spec, table, frequency_hz, effects.surface, seed, name)
+            first_m, last_m = surface.positions_m[0], surface.positions_m[-1]
+            self.surfaces[name] = surface
+            self._routes[name] = (
+                hop(tx_m, first_m, _aperture(spec, first_m, tx_m, gain), f"tx-{name}"),
+                hop(last_m, rx_m, _aperture(spec, last_m, rx_m, gain).T, f"{name}-rx"),
+            )
+
+    @property
+    def max_delay_s(self) -> float:
+        """The latest arrival over any route."""
+        routes = [into.max_delay_s + out.max_delay_s for into, out in self._routes.values()]
+        return max([self._direct.max_delay_s, *routes])
+
+    def response(
+        self,
+        codes: Mapping[str, np.ndarray],
+        offsets_hz: np.ndarray,
+        age_s: float = 0.0,
+        moved: bool = False,
+    ) -> np.ndarray:
+        """Complex `[f, rx, tx]` between the antenna ports."""
+        total = self._direct.response(offsets_hz, age_s, moved)
+        for name, (into, out) in self._routes.items():
+            incident = into.response(offsets_hz, age_s, moved)
+            field = self.surfaces[name].scatter(codes[name], incident, offsets_hz)
+            total = total + out.response(offsets_hz, age_s, moved) @ field
+        return total
+
+
+def _true_table(spec: SurfaceSpec, effects: Effects, context: Context) -> np.ndarray:
+    if effects.surface.true_cell_table is None:
+        return np.array(spec.table)
+    table = read_cell_table(context.folder / effects.surface.true_cell_table)
+    if len(table) > spec.levels:
+        raise InputError(f"true_cell_table has {len(table)} rows for {spec.levels} codes")
+    # Like a converter at its limit, codes past the table's end repeat its last row.
+    return np.array(table)[np.minimum(np.arange(spec.levels), len(table) - 1)]
+
+
+def _aperture(
+    spec: SurfaceSpec, cells_m: np.ndarray, antennas_m: np.ndarray, gain: float
+) -> np.ndarray:
+    """The amplitude `[cells, antennas]` that each cell's projected area intercepts at 1 m."""
+    step_m = antennas_m - cells_m[:, None]
+    cosine = np.abs(step_m @ spec.axes()[0]) / np.linalg.norm(step_m, axis=-1).clip(1e-9)
+    return np.sqrt(gain * math.prod(spec.pitch_m) * cosine / (4 * np.pi))

@@ -1,0 +1,29 @@
+"""The simulated surface board."""
+
+import numpy as np
+
+from drivers.contracts import Context
+from drivers.specs import SurfaceSettings
+from sim_backends.metasurface import check_size
+from sim_backends.world import SimDevice
+
+
+class SimSurface(SimDevice):
+    """Latches codes into the world. It powers up with every code at 0."""
+
+    Settings = SurfaceSettings
+
+    def __init__(self, name: str, settings: SurfaceSettings, context: Context) -> None:
+        super().__init__(name, context)
+        self.spec = settings.spec(context.frequency_hz, context.folder)
+        self.settle_s = settings.settle_s
+        if not context.room:
+            check_size(self.spec)
+        self.world.surfaces[name] = self.spec
+        self.world.codes[name] = np.zeros(self.spec.shape, np.uint8)
+
+    def write(self, codes: np.ndarray) -> None:
+        self._require_open()
+        checked = self.spec.checked(codes)
+        self.world.spend(self.world.effects.surface.write_s)
+        self.world.latch(self.name, checked)

@@ -1,0 +1,155 @@
+"""The state that a simulated bench's devices share: the time, the room, the codes, the switches."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from drivers.contracts import Clock, Context
+from drivers.errors import DeviceError, InputError
+from drivers.seeds import stream
+from drivers.specs import Side, SurfaceSpec, SwitchSpec, antennas_by_channel
+from sim_backends.effects import Effects
+from sim_backends.room import PhysicalRoom
+
+if TYPE_CHECKING:
+    from sim_backends.radio import SimRadio
+
+_LENT_ROOM_DELAY_S = 1e-6
+
+
+class VirtualClock:
+    """Time that passes only when something waits."""
+
+    def __init__(self) -> None:
+        self._now_s = 0.0
+
+    def now_s(self) -> float:
+        return self._now_s
+
+    def sleep(self, duration_s: float) -> None:
+        self._now_s += max(duration_s, 0.0)
+
+
+@dataclass(frozen=True)
+class _Change:
+    time_s: float
+    before: dict[str, np.ndarray]
+
+
+class World:
+    """One simulated bench. Devices join it as they are constructed.
+
+    An emulator passes the host's `clock`, and operations then take only the time that they take.
+    """
+
+    Settings = Effects
+
+    def __init__(
+        self, name: str, settings: Effects, context: Context, clock: Clock | None = None
+    ) -> None:
+        self.effects = settings
+        self.context = context
+        self.clock: Clock = clock or VirtualClock()
+        self.surfaces: dict[str, SurfaceSpec] = {}
+        self.codes: dict[str, np.ndarray] = {}
+        self.switches: dict[SwitchSpec, int] = {}  # each one's selected port
+        self.transmitter: SimRadio | None = None
+        self._start_s = self.clock.now_s()
+        self._age_s = self.fresh("age").uniform(0, settings.room.max_age_s)
+        self._changes: list[_Change] = []
+
+    def fixed(self, *names: object) -> np.random.Generator:
+        """A random stream that is the same at every opening."""
+        return stream(self.effects.seed, *names)
+
+    def fresh(self, *names: object) -> np.random.Generator:
+        """A random stream that is new at every opening."""
+        return stream(self.effects.seed, "opening", self.context.opening, *names)
+
+    def elapsed_s(self) -> float:
+        """Time since the bench was built."""
+        return self.clock.now_s() - self._start_s
+
+    def spend(self, duration_s: float) -> None:
+        """Charge the virtual clock for an operation."""
+        if isinstance(self.clock, VirtualClock):
+            self.clock.sleep(duration_s)
+
+    @cached_property
+    def room(self) -> PhysicalRoom:
+        """The truth, built once every surface has joined."""
+        return PhysicalRoom(self.surfaces, self.effects, self.context)
+
+    @property
+    def max_delay_s(self) -> float:
+        """The latest arrival."""
+        return _LENT_ROOM_DELAY_S if self.context.room else self.room.max_delay_s
+
+    def latch(self, name: str, codes: np.ndarray) -> None:
+        """Start a surface's cells moving to `codes`."""
+        change = _Change(self.elapsed_s(), self.codes)
+        self._changes = [c for c in self._changes if self._unsettled(c) > 0] + [change]
+        self.codes = {**self.codes, name: codes}
+
+    def response(
+        self, offsets_hz: np.ndarray, rx_channels: int, tx_channels: int
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """The channel `[f, rx, tx]` between an instrument's ports, and what has yet to die away.
+
+        The second part, None once the surfaces have settled, decays with their time constant.
+        """
+        rx, tx = self._selected("rx", rx_channels), self._selected("tx", tx_channels)
+        states = [change.before for change in self._changes] + [self.codes]
+        settled = later = self._between_antennas(self.codes, offsets_hz)
+        transient = None
+        for change, codes in reversed(list(zip(self._changes, states, strict=False))):
+            if (weight := self._unsettled(change)) == 0:
+                break
+            earlier = self._between_antennas(codes, offsets_hz)
+            transient = weight * (earlier - later) + (0 if transient is None else transient)
+            later = earlier
+        return settled[:, rx][..., tx], None if transient is None else transient[:, rx][..., tx]
+
+    def _unsettled(self, change: _Change) -> float:
+        spans = (self.elapsed_s() - change.time_s) / max(self.effects.surface.settling_s, 1e-12)
+        return math.exp(-spans) if spans < 9 else 0.0
+
+    def _between_antennas(self, codes: dict[str, np.ndarray], offsets_hz: np.ndarray) -> np.ndarray:
+        if self.context.room:
+            return self.context.room(codes, offsets_hz)
+        moved = self.elapsed_s() >= self.effects.room.move_after_s
+        return self.room.response(codes, offsets_hz, self._age_s + self.elapsed_s(), moved)
+
+    def _selected(self, side: Side, channels: int) -> list[int]:
+        ports = {s.channel: port for s, port in self.switches.items() if s.side == side}
+        fans = antennas_by_channel(side, channels, self.switches)
+        return [fan[ports.get(channel, 0)] for channel, fan in enumerate(fans)]
+
+
+class SimDevice:
+    """What every simulated device does alike."""
+
+    def __init__(self, name: str, context: Context) -> None:
+        if not isinstance(context.simulation, World):
+            raise InputError("a simulated device needs a simulated bench around it")
+        if not context.room and not (context.antennas.tx_m and context.antennas.rx_m):
+            raise InputError("a simulated bench needs antennas.tx_m and antennas.rx_m")
+        self.name = name
+        self.world = context.simulation
+        self._is_open = False
+
+    def open(self) -> None:
+        self._is_open = True
+
+    def close(self) -> None:
+        self._is_open = False
+
+    def identity(self) -> dict[str, str]:
+        return {"model": "simulated", "serial": f"seed {self.world.effects.seed}"}
+
+    def _require_open(self) -> None:
+        if not self._is_open:
+            raise DeviceError(f"{self.name}: the device is not open")
