@@ -1,0 +1,5 @@
+"""The hardware abstraction: one file describes a bench, simulated or real."""
+
+from hil.bench.bench import Bench
+
+__all__ = ["Bench"]

@@ -1,0 +1,228 @@
+"""`Bench`: the devices of one bench file, opened together and always left silent."""
+
+import atexit
+import itertools
+from contextlib import ExitStack
+from dataclasses import replace
+from types import TracebackType
+from typing import Any, Self
+
+import numpy as np
+
+from drivers import registry
+from drivers.contracts import (
+    Analyzer,
+    Checks,
+    Context,
+    Device,
+    Emitter,
+    Radio,
+    Room,
+    Stages,
+    Surface,
+    Switch,
+)
+from drivers.errors import DeviceError, InputError
+from drivers.layout import Codes, CodesLike, Layout
+from drivers.settings import parse
+from drivers.specs import Side, antennas_by_channel
+from hil import config
+from hil.bench.file import DEVICE_TABLES, BenchFile
+from hil.bench.signals import deferring_signals, exiting_on_termination
+from hil.link.grid import Grid
+
+_openings = itertools.count()
+
+
+class Bench:
+    """A bench, from a preset's name or a TOML file. Use it as a context manager.
+
+    Constructing one checks the whole file and touches no device. On a simulated bench, `opening`
+    names the random stream of this opening's phases, delays and noise (by default a new one each
+    time), and `room` replaces the simulated room.
+    """
+
+    def __init__(
+        self,
+        source: config.Source,
+        overrides: config.Overrides | None = None,
+        *,
+        opening: str | None = None,
+        room: Room | None = None,
+    ) -> None:
+        self.document = config.read(source, "bench").changed(overrides)
+        self.name = self.document.name
+        self.file = parse(BenchFile, self.document.tables, self.name)
+        self.devices = self._build(f"#{next(_openings)}" if opening is None else opening, room)
+        self.surfaces: dict[str, Surface] = self._of_kind("surface")
+        self.switches: dict[str, Switch] = self._of_kind("switch")
+        self.analyzer: Analyzer | None = next(iter(self._of_kind("analyzer").values()), None)
+        self.transmitter, self.receiver = self._radio("tx"), self._radio("rx")
+        self.grid = Grid(self.file.link.tones, self._sample_rate_hz())
+        self.layout = self._layout()
+        self.identities: dict[str, dict[str, str]] = {}
+        self.writes = 0  # changes of surface state so far
+        self._held: Codes = {}
+        self._exit: ExitStack | None = None
+        self._spent_s = self._opened_s = 0.0
+
+    def __enter__(self) -> Self:
+        if self._exit is not None:
+            raise DeviceError(f"{self.name} is already open")
+        self._exit = ExitStack()
+        self._exit.enter_context(exiting_on_termination())
+        self._opened_s = self.clock.now_s()
+        atexit.register(self.close)
+        try:
+            # Emitters first: opening one mutes whatever a killed process left on the air.
+            ordered = sorted(self.devices.items(), key=lambda d: not isinstance(d[1], Emitter))
+            for name, device in ordered:
+                device.open()
+                self.identities[name] = dict(device.identity())
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Close every device, emitters first, even if some of them fail."""
+        if self._exit is None:
+            return
+        with self._exit, deferring_signals(), ExitStack() as closing:
+            self._spent_s, self._exit, self._held = self.elapsed_s, None, {}
+            atexit.unregister(self.close)
+            for device in sorted(self.devices.values(), key=lambda d: isinstance(d, Emitter)):
+                closing.callback(device.close)
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        """Where results from this bench come from."""
+        kind = "simulated bench" if self.file.simulated else "instruments"
+        if any("emulated" in identity for identity in self.identities.values()):
+            kind = "simulated bench (emulated instruments)"
+        return {"kind": kind, "name": self.name, "devices": self.identities}
+
+    @property
+    def elapsed_s(self) -> float:
+        """Bench time spent open. A simulated bench reports what a real one would have taken."""
+        return self._spent_s + (self.clock.now_s() - self._opened_s if self._exit else 0.0)
+
+    def write(self, codes: CodesLike) -> None:
+        """Set the surfaces to `codes`, each `[layers, rows, cols]`, and wait until they settle."""
+        if self._exit is None:
+            raise DeviceError(f"{self.name} is not open: use `with Bench(...) as bench:`")
+        changed = self._changed(self.layout.checked(codes))
+        for name, array in changed.items():
+            self._held.pop(name, None)  # unknown, should the write fail
+            self.surfaces[name].write(array)
+            self._held[name] = array
+        if changed:
+            self.writes += 1
+            self.clock.sleep(max(self.surfaces[name].settle_s for name in changed))
+
+    def stage(self, codes: Codes) -> None:
+        """Start sending the next state to the boards that can take it early."""
+        for name, array in self._changed(codes).items():
+            if isinstance(surface := self.surfaces[name], Stages):
+                surface.stage(array)
+
+    def check(self) -> bool:
+        """Whether every board that can tell has held what it was sent since the last check."""
+        held = [s.check() for s in self.surfaces.values() if isinstance(s, Checks)]
+        if not all(held):
+            self._held = {}
+        return all(held)
+
+    def mute(self) -> None:
+        """Silence every transmitter."""
+        for device in self.devices.values():
+            if isinstance(device, Emitter):
+                device.mute()
+
+    def _changed(self, codes: Codes) -> Codes:
+        return {
+            name: array
+            for name, array in codes.items()
+            if name not in self._held or not np.array_equal(self._held[name], array)
+        }
+
+    def _build(self, opening: str, room: Room | None) -> dict[str, Device]:
+        context = Context(
+            self.file.bench.frequency_hz,
+            self.file.antennas,
+            self.document.folder,
+            opening=opening,
+            room=room,
+        )
+        if self.file.simulated:
+            table = {**(self.file.simulation or {}), "driver": registry.SIMULATED}
+            world = registry.build("simulation", self.name, table, context, self.name, "simulation")
+            context = replace(context, clock=world.clock, simulation=world)
+        elif room is not None:
+            raise InputError(f"{self.name} has real devices, so its room cannot be replaced")
+        self.clock = context.clock
+        return {
+            name: registry.build(
+                kind, name, table, context, self.name, f"{DEVICE_TABLES[kind]}.{name}"
+            )
+            for kind, name, table in self.file.devices()
+        }
+
+    def _of_kind(self, kind: str) -> dict[str, Any]:
+        return {name: self.devices[name] for name in getattr(self.file, DEVICE_TABLES[kind])}
+
+    def _radio(self, side: Side) -> Radio | None:
+        radios = [radio for radio in self._of_kind("radio").values() if getattr(radio.spec, side)]
+        if self.file.radios and len(radios) != 1:
+            raise InputError(
+                f"{self.name}: exactly one radio must have {side} channels, not {len(radios)}; "
+                "with two devices, set rx = 0 on the transmitter and tx = 0 on the receiver"
+            )
+        return radios[0] if radios else None
+
+    def _sample_rate_hz(self) -> float:
+        rates = {radio.spec.sample_rate_hz for radio in self._of_kind("radio").values()}
+        if len(rates) > 1:
+            raise InputError(f"{self.name}: the radios' sample_rate_hz differ: {sorted(rates)}")
+        return rates.pop() if rates else self.file.link.bandwidth_hz
+
+    def _layout(self) -> Layout:
+        antennas, channels = self.file.antennas, set()
+        if self.transmitter and self.receiver:
+            channels.add(
+                (self.transmitter.spec.tx, self.receiver.spec.rx - antennas.reference_channel)
+            )
+        if self.analyzer:
+            channels.add((self.analyzer.spec.tx, self.analyzer.spec.rx))
+        if len(channels) > 1:
+            raise InputError(
+                f"{self.name}: the radio and the analyzer differ in (tx, rx): {channels}"
+            )
+        switches = [switch.spec for switch in self.switches.values()]
+        ports = {}
+        sides: tuple[Side, Side] = ("tx", "rx")
+        for side, number in zip(sides, channels.pop(), strict=True):
+            if number < 1:
+                raise InputError(f"{self.name}: a reference channel needs a second receive channel")
+            ports[side] = antennas_by_channel(side, number, switches)[-1].stop
+            if (placed := len(getattr(antennas, f"{side}_m"))) not in (0, ports[side]):
+                raise InputError(
+                    f"{self.name}: antennas.{side}_m places {placed} antennas, "
+                    f"but the bench has {ports[side]}"
+                )
+        return Layout(
+            frequency_hz=self.file.bench.frequency_hz,
+            tones_hz=tuple(self.grid.offsets_hz),
+            surfaces={name: surface.spec for name, surface in self.surfaces.items()},
+            antennas=antennas,
+            tx=ports["tx"],
+            rx=ports["rx"],
+        )

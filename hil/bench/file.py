@@ -1,0 +1,93 @@
+"""The tables of a bench file."""
+
+import re
+from typing import Any, Literal, Self
+
+from pydantic import Field, PositiveFloat, model_validator
+
+from drivers.errors import InputError
+from drivers.registry import SIMULATED
+from drivers.settings import Settings
+from drivers.specs import Antennas
+
+DeviceTables = dict[str, dict[str, Any]]
+DEVICE_TABLES = {
+    "surface": "surfaces",
+    "radio": "radios",
+    "analyzer": "analyzers",
+    "switch": "switches",
+}
+
+
+class BenchTable(Settings):
+    """`[bench]`."""
+
+    frequency_hz: float = Field(ge=1e6, le=1e13)
+    notes: str = ""
+    sound_with: Literal["radio", "analyzer"] | None = None  # by default the analyzer, if any
+
+
+class LinkTable(Settings):
+    """`[link]`: the frames that the radios exchange."""
+
+    tones: int = Field(4, ge=1, le=256)
+    pilot_symbols: int = Field(8, ge=2, le=1024)  # at each end of a frame
+    burst_symbols: int = Field(512, ge=1, le=8192)
+    retries: int = Field(3, ge=0, le=20)
+    min_snr_db: float = 3.0
+    bandwidth_hz: PositiveFloat = 4e6  # spreads the tones where no radio's sample rate does
+
+
+class BenchFile(Settings):
+    """A whole file. Each device's table is checked by its driver."""
+
+    bench: BenchTable
+    link: LinkTable = LinkTable()
+    antennas: Antennas = Antennas()
+    surfaces: DeviceTables = Field(default_factory=dict)
+    radios: DeviceTables = Field(default_factory=dict)
+    analyzers: DeviceTables = Field(default_factory=dict)
+    switches: DeviceTables = Field(default_factory=dict)
+    simulation: dict[str, Any] | None = None
+
+    def devices(self) -> list[tuple[str, str, dict[str, Any]]]:
+        """Each device's kind, name and table."""
+        return [
+            (kind, name, table)
+            for kind, heading in DEVICE_TABLES.items()
+            for name, table in getattr(self, heading).items()
+        ]
+
+    @property
+    def simulated(self) -> bool:
+        return any(_is_simulated(table) for _, _, table in self.devices())
+
+    @model_validator(mode="after")
+    def _is_a_bench(self) -> Self:
+        names = [name for _, name, _ in self.devices()]
+        for name in names:
+            if names.count(name) > 1 or not re.fullmatch(r"[\w-]+", name):
+                raise InputError(f"device name {name!r} must be unique: letters, digits, _ and -")
+        if not self.surfaces:
+            raise InputError("a bench needs at least one [surfaces.NAME] table")
+        if not self.radios and not self.analyzers:
+            raise InputError("a bench needs a [radios.NAME] or an [analyzers.NAME] table")
+        if len(self.analyzers) > 1:
+            raise InputError("a bench has at most one analyzer")
+        if (kind := self.bench.sound_with) and not getattr(self, DEVICE_TABLES[kind]):
+            raise InputError(f"bench.sound_with is {kind!r}, but the bench has none")
+        real = [name for _, name, table in self.devices() if _driver(table) not in ("", SIMULATED)]
+        if real and (self.simulated or self.simulation is not None):
+            raise InputError(
+                f"{real[0]} is a real device, so the bench can have no simulated device and no "
+                "[simulation] table"
+            )
+        return self
+
+
+def _driver(table: dict[str, Any]) -> str:
+    return next((str(value).lower() for key, value in table.items() if key.lower() == "driver"), "")
+
+
+def _is_simulated(table: dict[str, Any]) -> bool:
+    return _driver(table) == SIMULATED

@@ -1,0 +1,84 @@
+"""Reading bench and experiment files: a preset's name or a TOML path, plus `KEY=VALUE` changes."""
+
+import copy
+import tomllib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from drivers.errors import InputError, unknown
+
+PRESETS = Path(__file__).parent / "presets"
+PRESET_FOLDERS = {"bench": "benches", "experiment": "experiments"}
+MAX_BYTES = 2**20
+
+# Dotted keys and their new values: {"training.epochs": 5}.
+Overrides = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Document:
+    """A file's tables, its name for messages, and the folder that its relative paths start in."""
+
+    tables: dict[str, Any]
+    name: str
+    folder: Path
+
+    def changed(self, overrides: Overrides | None) -> "Document":
+        """A copy with `overrides` applied."""
+        tables = copy.deepcopy(self.tables)
+        for dotted, value in (overrides or {}).items():
+            *parents, last = dotted.split(".")
+            table = tables
+            for key in parents:
+                table = table.setdefault(_spelling(key, table), {})
+                if not isinstance(table, dict):
+                    raise InputError(f"cannot set {dotted}: {key} is not a table")
+            table[_spelling(last, table)] = value
+        return Document(tables, self.name, self.folder)
+
+
+Source = str | Path | Document
+
+
+def presets(kind: str) -> dict[str, Path]:
+    """The shipped files of one kind, by name."""
+    return {path.stem: path for path in sorted((PRESETS / PRESET_FOLDERS[kind]).glob("*.toml"))}
+
+
+def read(source: Source, kind: str, folder: Path = Path()) -> Document:
+    """Load a preset of `kind`, or a file whose path may be relative to `folder`."""
+    if isinstance(source, Document):
+        return source
+    path = presets(kind).get(source) if isinstance(source, str) else None
+    path = path or folder / Path(source).expanduser()
+    if not path.is_file():
+        if path.suffix or len(Path(source).parts) > 1:
+            raise InputError(f"{path}: no such {kind} file")
+        raise unknown(f"{kind} preset", str(source), presets(kind))
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path}: a {kind} file is at most {MAX_BYTES // 2**20} MiB")
+    try:
+        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{path}: not valid UTF-8 TOML: {error}") from error
+    return Document(tables, str(source), path.resolve().parent)
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """`KEY=VALUE` strings as overrides. A value that is not TOML is text."""
+    overrides = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not (key and equals):
+            raise InputError(f"--set takes KEY=VALUE, not {assignment!r}")
+        try:
+            overrides[key] = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            overrides[key] = text
+    return overrides
+
+
+def _spelling(key: str, table: Mapping[str, Any]) -> str:
+    return next((known for known in table if known.lower() == key.lower()), key)

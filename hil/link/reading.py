@@ -1,0 +1,66 @@
+"""What one exchange over the air gives, and the interface of whatever performs one."""
+
+from dataclasses import dataclass, replace
+from typing import Literal, Protocol
+
+import numpy as np
+
+from drivers.errors import RunError
+
+Coherence = Literal["shared clock", "reference channel", "none"]
+Fault = Literal["lost", "weak", "clipped", "overflow", "broken"]
+
+_REMEDIES: dict[Fault, str] = {
+    "lost": "no frame was found; check the cables, the antennas, the frequency and the gains",
+    "weak": "the signal is below link.min_snr_db; raise tx_gain_db or shorten the path",
+    "clipped": "the receiver clips; lower rx_gain_db",
+    "overflow": "the receiver drops samples; lower sample_rate_hz or link.burst_symbols",
+    "broken": "the channel changes within a frame; raise the surface's settle_s",
+}
+
+
+class FrameError(RunError):
+    """A frame that must not be taken for data."""
+
+    def __init__(self, fault: Fault) -> None:
+        super().__init__(fault)
+        self.fault = fault
+
+    def __str__(self) -> str:
+        return f"{self.fault} frame: {_REMEDIES[self.fault]}"
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One exchange. A radio's values are in receiver full scales per unit transmitted symbol."""
+
+    response: np.ndarray  # complex [tones, rx, tx], from the pilots
+    symbols: np.ndarray  # complex [uses, tones, rx], as received
+    noise_power: np.ndarray  # [rx], in one received symbol; 0 where the instrument cannot tell
+    time_s: float
+    drift: complex = 1.0  # the common gain that has been divided out
+
+    def divided(self, gain: complex | np.ndarray) -> "Reading":
+        """The reading with a gain, one for all or one a tone, taken out."""
+        by_tone = np.reshape(gain, (-1, 1))
+        return replace(
+            self,
+            response=self.response / by_tone[..., None],
+            symbols=self.symbols / by_tone,
+            noise_power=self.noise_power / np.mean(np.abs(by_tone) ** 2),
+        )
+
+
+class Path(Protocol):
+    """A way through the air as the surfaces now stand: radios, an analyzer, or either switched."""
+
+    coherence: Coherence
+
+    def acquire(self) -> None:
+        """Lock on, while the surfaces hold still, and find out whether phase can be trusted."""
+
+    def mute(self) -> None:
+        """Fall silent until the next exchange."""
+
+    def exchange(self, symbols: np.ndarray | None = None) -> Reading:
+        """Sound the channel, and send `symbols` `[uses, tones, tx]` if there are any."""

@@ -1,0 +1,71 @@
+"""Reading a located frame: the channel from its pilots, and its payload as it arrived."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import fft
+
+from hil.link.frame import LEVEL, PREAMBLE_SAMPLES, Frame
+from hil.link.grid import PREFIX_SAMPLES
+from hil.link.reading import FrameError, Reading
+
+_EARLY_SAMPLES = PREFIX_SAMPLES // 2  # the window sits mid-prefix, clear of both symbol edges
+_MAX_CHANGE = 0.02  # of the channel's power, between the two ends of a frame
+
+
+@dataclass(frozen=True)
+class Demodulated:
+    """Every OFDM symbol of a frame `[symbols, tones, rx]`, and the noise in each `[rx]`."""
+
+    frame: Frame
+    values: np.ndarray
+    noise_power: np.ndarray
+
+    @classmethod
+    def of(cls, frame: Frame, samples: np.ndarray, start: int) -> "Demodulated":
+        """Demodulate the frame whose preamble begins at `start` in `samples` `[rx, n]`."""
+        grid = frame.grid
+        body = samples[:, start + PREAMBLE_SAMPLES : start + frame.samples.shape[1]]
+        windows = body.reshape(len(samples), frame.symbols, -1)[..., _EARLY_SAMPLES:]
+        scale = math.sqrt(grid.tones) / (LEVEL * frame.gain * grid.fft_size)
+        spectra = fft.fft(windows[..., : grid.fft_size]) * scale
+        early = np.exp(2j * np.pi * grid.bins * (PREFIX_SAMPLES - _EARLY_SAMPLES) / grid.fft_size)
+        noise_power = np.mean(np.abs(spectra[..., grid.quiet_bins]) ** 2, axis=(1, 2))
+        return cls(frame, (spectra[..., grid.bins] * early).transpose(1, 2, 0), noise_power)
+
+    def estimates(self) -> np.ndarray:
+        """The channel from each pilot block `[ends, blocks, tones, rx, tx]`."""
+        pilots = self.frame.pilots
+        count = self.frame.blocks * self.frame.tx
+        received = np.stack([self.values[:count], self.values[-count:]])
+        return np.einsum(
+            "ebstr,ebstx->ebtrx", received.reshape(*pilots.shape[:4], -1), pilots.conj()
+        )
+
+    def offset(self, ports: slice) -> float:
+        """The carrier offset left between pilot blocks, in cycles a sample, as `ports` see it."""
+        estimates = self.estimates()[..., ports, :]
+        turn = np.angle(np.vdot(estimates[:, :-1], estimates[:, 1:]))
+        return float(turn) / (2 * np.pi * self.frame.tx * self.frame.grid.symbol_samples)
+
+    def straightened(self, ports: slice) -> "Demodulated":
+        """Without the steady turn of each tone from end to end, which separate clocks cause."""
+        head, tail = self.estimates()[..., ports, :].mean(axis=1)
+        turn = np.angle((tail * head.conj()).sum(axis=(1, 2)))
+        frame = self.frame
+        position = np.arange(frame.symbols) - (frame.symbols - 1) / 2
+        ramp = np.outer(position / (frame.symbols - frame.blocks * frame.tx), turn)
+        return Demodulated(frame, self.values * np.exp(-1j * ramp)[..., None], self.noise_power)
+
+    def reading(self, time_s: float) -> Reading:
+        """The result, unless the two ends of the frame saw different channels."""
+        frame = self.frame
+        head, tail = self.estimates().mean(axis=1)
+        response = (head + tail) / 2
+        by_chance = 2 * self.noise_power.mean() / frame.blocks * (1 + 10 / math.sqrt(head.size))
+        allowed = _MAX_CHANGE * np.mean(np.abs(response) ** 2) + by_chance
+        if np.mean(np.abs(head - tail) ** 2) > allowed:
+            raise FrameError("broken")
+        first = frame.blocks * frame.tx
+        return Reading(response, self.values[first : first + frame.uses], self.noise_power, time_s)
