@@ -54,7 +54,8 @@ class Reading:
 class Path(Protocol):
     """A way through the air as the surfaces now stand: radios, an analyzer, or either switched."""
 
-    coherence: Coherence
+    @property
+    def coherence(self) -> Coherence: ...
 
     def acquire(self) -> None:
         """Lock on, while the surfaces hold still, and find out whether phase can be trusted."""

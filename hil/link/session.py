@@ -1,5 +1,6 @@
 """Taking a series of shots on a bench, each one referred to a common gain and phase."""
 
+import cmath
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -105,7 +106,7 @@ class Session:
                 raw = [self._take(*pair, skip_faint) for pair in zip(group, following, strict=True)]
                 rest = chunk[start + SHOTS_PER_REFERENCE :]
                 before, mark = mark, self._mark(rest[0].codes if rest else None)
-                steady &= abs(np.angle(mark.gain / before.gain)) < _MAX_TURN_RAD
+                steady &= abs(cmath.phase(mark.gain / before.gain)) < _MAX_TURN_RAD
                 readings += [reading and _without_drift(reading, before, mark) for reading in raw]
             if (held := self.bench.check()) and steady:
                 return readings, mark

@@ -26,7 +26,7 @@ class SampleClock:
         self._captures = 0
 
     def start(self, frame: Frame, samples: np.ndarray, arrival: float) -> int:
-        """The sample of `samples` `[rx, n]` at which the frame that arrives near `arrival` starts."""
+        """Where in `samples` `[rx, n]` the frame that arrives near `arrival` starts."""
         nearest = round(arrival - self._fraction)
         channel = frame.preamble_channel(samples, nearest)
         shifts = np.array([-1, 0, 1])
