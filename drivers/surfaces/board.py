@@ -1,0 +1,155 @@
+"""What every board driver shares: confirmed writes, bounded retries and the memory of faults."""
+
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from drivers.errors import DeviceError
+from drivers.specs import SurfaceSpec
+from drivers.transports import LineError, Transport
+
+
+class ReplyError(DeviceError):
+    """A board was silent, answered wrongly, or spoke unasked."""
+
+
+class Board:
+    """A surface behind a byte line. A driver supplies `_latch`, and perhaps the other hooks.
+
+    A hook raises `ReplyError` or `LineError` when anything is amiss. The line is then brought back,
+    the pattern is sent again, and the next `check` returns False.
+    """
+
+    advice = "check its power and its cable"
+
+    def __init__(
+        self, name: str, spec: SurfaceSpec, settle_s: float, line: Transport, retries: int
+    ) -> None:
+        self.name, self.spec, self.settle_s, self.line = name, spec, settle_s, line
+        self.faults = 0  # since construction
+        self._retries = retries
+        self._codes: np.ndarray | None = None  # what the board should hold
+        self._is_open = False
+        self._held = True  # no fault since the last check
+        self._in_step = True  # no exchange was left half done
+
+    def open(self) -> None:
+        self.close()
+        try:
+            self.line.open()
+        except LineError as error:
+            raise DeviceError(f"{self.name}: {error}") from error
+        self._is_open, self._in_step, self._codes = True, True, None
+        try:
+            self._confirmed(self._begin, self._identify)
+        except BaseException:
+            self.close()
+            raise
+        self._held = True
+
+    def close(self) -> None:
+        self._is_open = False
+        self.line.close()
+
+    def identity(self) -> dict[str, str]:
+        return {"model": type(self).__name__, "address": self.line.address}
+
+    def write(self, codes: np.ndarray) -> None:
+        self._require_open()
+        self._codes = checked = self.spec.checked(codes)
+
+        def latch() -> None:
+            self._expect_silence()
+            self._latch(checked)
+
+        self._confirmed(latch, self._restore)
+
+    def check(self) -> bool:
+        self._require_open()
+
+        def verify() -> None:
+            self._expect_silence()
+            if self._codes is not None:
+                self._verify(self._codes)
+
+        self._confirmed(verify, self._restore)
+        held, self._held = self._held, True
+        return held
+
+    def _latch(self, codes: np.ndarray) -> None:
+        """Send valid `codes` `[layers, rows, cols]`, and wait for the board to confirm them."""
+        raise NotImplementedError
+
+    def _verify(self, codes: np.ndarray) -> None:
+        """Read the pattern back and compare it with `codes`, if the board allows that."""
+
+    def _greet(self) -> None:
+        """Do whatever a new connection needs, such as waiting for a boot message."""
+
+    def _identify(self) -> None:
+        """Ask the board who it is, once for each opening."""
+
+    def _resynchronise(self) -> None:
+        """Make the board forget a half-sent message."""
+
+    def _exchange(self, request: bytes, reply: bytes) -> None:
+        """Send `request`, and require exactly `reply`."""
+        self.line.send(request)
+        if not reply:
+            self.line.flush()
+        elif (answer := self.line.read(len(reply))) != reply:
+            raise self._wrong(answer, repr(reply[:80]))
+
+    def _wrong(self, answer: bytes, wanted: str) -> ReplyError:
+        if not answer:
+            return ReplyError(f"no reply within {self.line.timeout_s:g} s")
+        return ReplyError(f"it answered {answer[:80]!r} in place of {wanted}")
+
+    def _expect_silence(self) -> None:
+        if stray := self.line.pending():
+            raise ReplyError(f"it sent {stray[:80]!r} unasked")
+
+    def _require_open(self) -> None:
+        if not self._is_open:
+            raise DeviceError(f"{self.name}: the device is not open")
+
+    def _begin(self) -> None:
+        self._greet()
+        self._identify()
+
+    def _restore(self) -> None:
+        if self._codes is not None:
+            self._latch(self._codes)
+            self._verify(self._codes)
+            self._expect_silence()
+
+    def _confirmed(self, action: Callable[[], None], again: Callable[[], None]) -> None:
+        """Run `action`. After a fault, bring the line back and run `again`, a few times."""
+        for attempt in range(self._retries + 1):
+            recovering, self._in_step = not self._in_step, False
+            try:
+                if recovering:
+                    self._held = False
+                    self._recover()
+                (again if recovering else action)()
+            except (ReplyError, LineError) as error:
+                self.faults += 1
+                if attempt == self._retries:
+                    raise DeviceError(
+                        f"{self.name} at {self.line.address}: {error} "
+                        f"(attempts: {attempt + 1}); {self.advice}"
+                    ) from error
+                if recovering and not self.line.is_open:
+                    time.sleep(self.line.timeout_s)  # a port that was unplugged returns slowly
+            else:
+                self._in_step = True
+                return
+
+    def _recover(self) -> None:
+        if self.line.is_open:
+            self._resynchronise()
+            self.line.discard()
+        if not self.line.is_open:
+            self.line.open()
+            self._greet()

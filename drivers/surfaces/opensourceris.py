@@ -1,0 +1,130 @@
+"""The OpenSourceRIS of Heinrichs, Sezgin and Kronberger, with firmware 1.0 or 1.1."""
+
+import contextlib
+import re
+from typing import Literal
+
+import numpy as np
+from pydantic import Field, PositiveFloat
+
+from drivers.cells import CellTable
+from drivers.contracts import Context
+from drivers.errors import InputError
+from drivers.specs import SurfaceSettings
+from drivers.surfaces.board import Board, ReplyError
+from drivers.transports import LineError, RetrySettings, serial_transport
+
+BAND_HZ = (5.15e9, 5.875e9)
+SHAPE = (1, 16, 16)
+BAUD = 115_200
+
+_ABANDON = b"\r\n"  # a line feed alone could commit a pending pattern
+_SERIAL_WAIT_S = 0.15  # firmware 1.0 is known only by its silence
+
+
+def nominal_table(frequency_hz: float) -> CellTable:
+    """OFF and ON, from the published extremes. Calibration finds what the cells really do."""
+    step_deg = np.interp(frequency_hz, (5.15e9, 5.53e9, 5.875e9), (92.0, 180.0, 92.0))
+    return 10 ** (-5.2 / 20) + 0j, complex(10 ** (-4.8 / 20) * np.exp(1j * np.deg2rad(step_deg)))
+
+
+class OpenSourceRisSettings(SurfaceSettings, RetrySettings):
+    """The board's shape is fixed, so `port` is the one key that it needs."""
+
+    port: str = Field(min_length=1)
+    layers: Literal[1] = 1
+    rows: Literal[16] = 16
+    cols: Literal[16] = 16
+    bits: Literal[1] = 1
+    pitch_m: PositiveFloat | tuple[PositiveFloat, PositiveFloat] = (0.013, 0.020)
+
+
+class OpenSourceRis(Board):
+    """Code 1 is ON. Row 0 is at the top and column 0 at left, seen from the front."""
+
+    Settings = OpenSourceRisSettings
+    advice = "check that this port is the OpenSourceRIS, and that no other program has it open"
+
+    def __init__(self, name: str, settings: OpenSourceRisSettings, context: Context) -> None:
+        spec = settings.spec(context.frequency_hz, context.folder)
+        if settings.cell_table is None:
+            if not BAND_HZ[0] <= context.frequency_hz <= BAND_HZ[1]:
+                raise InputError(
+                    "the OpenSourceRIS works from 5.15 to 5.875 GHz, and best at 5.53 GHz, but "
+                    f"bench.frequency_hz is {context.frequency_hz / 1e9:g} GHz. A stock Pluto "
+                    "stops at 3.8 GHz; set to AD9364, it tunes this band out of specification. "
+                    "For a board with other cells, give their cell_table"
+                )
+            spec = spec.model_copy(update={"table": nominal_table(context.frequency_hz)})
+        line = serial_transport(settings.port, settings.timeout_s, BAUD)
+        super().__init__(name, spec, settings.settle_s, line, settings.retries)
+        self._facts: dict[str, str] = {}
+        self._staged = b""  # a command that lacks only its line feed
+
+    def identity(self) -> dict[str, str]:
+        return {**super().identity(), "model": "OpenSourceRIS", **self._facts}
+
+    def close(self) -> None:
+        try:
+            if self._staged or not self._in_step:
+                with contextlib.suppress(LineError):
+                    self._resynchronise()
+                    self.line.flush()
+        finally:
+            super().close()
+
+    def stage(self, codes: np.ndarray) -> None:
+        self._require_open()
+        command = _command(self.spec.checked(codes))
+        if self._in_step and command != self._staged:
+            self._in_step = False  # stays so if the line fails, and the next write recovers
+            with contextlib.suppress(LineError):
+                self.line.send(self._unstaged() + command)
+                self._staged, self._in_step = command, True
+
+    def read(self) -> np.ndarray:
+        """The pattern `[1, 16, 16]` in the board's memory. The board cannot sense its switches."""
+        self._require_open()
+        self.line.send(self._unstaged() + b"?Pattern\n")
+        answer = self.line.read(68)
+        if not re.fullmatch(rb"#0X[0-9A-F]{64}\n", answer):
+            raise self._wrong(answer, "a pattern")
+        packed = np.frombuffer(bytes.fromhex(answer[3:].decode()), np.uint8)
+        return np.unpackbits(packed).reshape(SHAPE)
+
+    def _latch(self, codes: np.ndarray) -> None:
+        command, staged = _command(codes), self._staged
+        abandon = self._unstaged()
+        self._exchange(b"\n" if command == staged else abandon + command + b"\n", b"#OK\n")
+
+    def _verify(self, codes: np.ndarray) -> None:
+        if wrong := np.count_nonzero(self.read() != codes):
+            raise ReplyError(f"{wrong} cells read back differently from what was written")
+
+    def _greet(self) -> None:
+        self._resynchronise()  # a killed program may have left half a command
+
+    def _identify(self) -> None:
+        self._codes = self.read()
+        self.line.send(b"?SerialNo\n")
+        answer = self.line.read(12, _SERIAL_WAIT_S)
+        if serial := re.fullmatch(rb"#SerNo: +(\d+)\n", answer):
+            self._facts = {"firmware": "1.1", "serial": serial[1].decode()}
+        elif answer:
+            raise self._wrong(answer, "a serial number")
+        else:
+            self._verify(self._codes)  # a reply that was only late shows up here
+            self._facts = {"firmware": "1.0"}
+
+    def _resynchronise(self) -> None:
+        self._staged = b""
+        self.line.send(_ABANDON)
+
+    def _unstaged(self) -> bytes:
+        """Forget any staged command, and return the bytes that make the board forget it too."""
+        staged, self._staged = self._staged, b""
+        return _ABANDON if staged else b""
+
+
+def _command(codes: np.ndarray) -> bytes:
+    return b"!0x" + np.packbits(codes).tobytes().hex().upper().encode()

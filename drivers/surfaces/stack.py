@@ -1,0 +1,117 @@
+"""A stacked surface (SIM) made of several boards, one for each layer."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack
+from typing import Any, TypeVar
+
+import numpy as np
+from pydantic import Field, PositiveFloat
+
+from drivers import registry
+from drivers.contracts import Checks, Context, Stages, Surface
+from drivers.errors import DeviceError, InputError
+from drivers.settings import Settings
+from drivers.specs import MAX_LAYERS, Point
+
+T = TypeVar("T")
+
+_PLACEMENT = ("gap_m", "position_m", "azimuth_deg")
+
+
+class BoardTables(Settings):
+    """`boards` holds a table for each layer, first layer first. `common` holds what they share."""
+
+    common: dict[str, Any] = Field(default_factory=dict)
+    boards: tuple[dict[str, Any], ...] = Field((), max_length=MAX_LAYERS)
+
+    def tables(self) -> list[dict[str, Any]]:
+        """Each board's whole table, with lower-case keys."""
+        return [
+            {key.lower(): value for table in (self.common, board) for key, value in table.items()}
+            for board in self.boards
+        ]
+
+
+class StackSettings(BoardTables):
+    """The boards, and where the stack stands."""
+
+    gap_m: PositiveFloat
+    position_m: Point = (0.0, 0.0, 0.0)
+    azimuth_deg: float = 0.0
+
+
+class BoardStack:
+    """Drives its boards side by side, so a write takes as long as the slowest of them."""
+
+    Settings = StackSettings
+
+    def __init__(self, name: str, settings: StackSettings, context: Context) -> None:
+        self.name = name
+        self.boards: list[Surface] = []
+        tables = settings.tables()
+        if not tables:
+            raise InputError(f"a stack needs one [[surfaces.{name}.boards]] table for each layer")
+        for index, table in enumerate(tables):
+            place = f"boards.{index}"
+            if table in tables[:index]:
+                raise InputError(f"{place} repeats an earlier board; give each its own address")
+            for key in table.keys() & _PLACEMENT:
+                raise InputError(f"{place}: {key} belongs to the stack, not to a board")
+            if str(table.get("driver")).lower() == registry.SIMULATED:
+                raise InputError(f'{place}: simulate a stack with driver = "sim" and layers')
+            board = registry.build("surface", f"{name}[{index}]", table, context, "stack", place)
+            self.boards.append(board)
+            if board.spec.layers > 1 or board.spec != self.boards[0].spec:
+                raise InputError(
+                    f"{place}: each board is one layer, with the same rows, cols, pitch_m and "
+                    "cell table as the others"
+                )
+        placement = settings.model_dump(include=set(_PLACEMENT))
+        self.spec = self.boards[0].spec.model_copy(update={"layers": len(tables), **placement})
+        self.settle_s = max(board.settle_s for board in self.boards)
+        self._pool: ThreadPoolExecutor | None = None
+
+    def open(self) -> None:
+        self.close()
+        self._pool = ThreadPoolExecutor(len(self.boards), self.name)
+        try:
+            self._each(lambda board, _: board.open())
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        pool, self._pool = self._pool, None
+        with ExitStack() as closing:
+            for board in self.boards:
+                closing.callback(board.close)
+            if pool:
+                pool.shutdown()
+
+    def identity(self) -> dict[str, str]:
+        facts = {"model": f"stack of {len(self.boards)} boards"}
+        for index, board in enumerate(self.boards):
+            facts |= {f"layer {index} {key}": value for key, value in board.identity().items()}
+        return facts
+
+    def write(self, codes: np.ndarray) -> None:
+        layers = self.spec.checked(codes)[:, None]
+        self._each(lambda board, index: board.write(layers[index]))
+
+    def stage(self, codes: np.ndarray) -> None:
+        for board, layer in zip(self.boards, self.spec.checked(codes)[:, None], strict=True):
+            if isinstance(board, Stages):
+                board.stage(layer)
+
+    def check(self) -> bool:
+        return all(self._each(lambda board, _: not isinstance(board, Checks) or board.check()))
+
+    def _each(self, action: Callable[[Surface, int], T]) -> list[T]:
+        if self._pool is None:
+            raise DeviceError(f"{self.name}: the device is not open")
+        futures = [self._pool.submit(action, board, i) for i, board in enumerate(self.boards)]
+        try:
+            return [future.result() for future in futures]
+        finally:
+            wait(futures)  # no board is still being driven when the caller goes on

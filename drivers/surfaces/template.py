@@ -1,0 +1,65 @@
+"""A lab's own board, whose frame is written in the bench file."""
+
+import time
+
+import numpy as np
+from pydantic import Field
+
+from drivers.contracts import Context
+from drivers.specs import SurfaceSettings
+from drivers.surfaces.board import Board, ReplyError
+from drivers.surfaces.frames import FrameFormat, FrameSettings
+from drivers.transports import LineSettings, SerialTransport
+
+_BOOT_S = 2.5  # an Arduino's bootloader takes up to two seconds
+
+
+class TemplateSettings(SurfaceSettings, LineSettings, FrameSettings):
+    """A surface, an address and a frame."""
+
+    boot_s: float | None = Field(None, ge=0, le=120)
+
+
+class TemplateBoard(Board):
+    """A reset shows as a greeting or other stray bytes, a lost line, or a wrong read-back."""
+
+    Settings = TemplateSettings
+    advice = "check the address, the baud rate, and the frame's prefix, terminator and reply"
+
+    def __init__(self, name: str, settings: TemplateSettings, context: Context) -> None:
+        spec = settings.spec(context.frequency_hz, context.folder)
+        super().__init__(name, spec, settings.settle_s, settings.transport(), settings.retries)
+        self._format = FrameFormat(settings, spec)
+        # Opening a serial port can reset a board. One that never answers would lose frames unseen.
+        unseen = isinstance(self.line, SerialTransport) and not settings.reply
+        usual_s = _BOOT_S if settings.greeting or unseen else 0.0
+        self._boot_s = usual_s if settings.boot_s is None else settings.boot_s
+
+    def identity(self) -> dict[str, str]:
+        return {**super().identity(), "model": "template board"}
+
+    def _greet(self) -> None:
+        greeting, heard = self._format.text("greeting"), b""
+        deadline_s = time.monotonic() + self._boot_s
+        while (left_s := deadline_s - time.monotonic()) > 0:
+            heard += self.line.read(1, left_s)
+            if greeting and heard.endswith(greeting):
+                return
+
+    def _latch(self, codes: np.ndarray) -> None:
+        text = self._format.text
+        for frame, cells in enumerate(self._format.payloads(codes)):
+            request = text("prefix", frame) + cells + text("terminator", frame)
+            self._exchange(request, text("reply", frame))
+
+    def _verify(self, codes: np.ndarray) -> None:
+        text, settings = self._format.text, self._format.settings
+        for frame, cells in enumerate(self._format.payloads(codes) if settings.query else []):
+            wanted = text("query_prefix", frame) + cells + text("terminator", frame)
+            self.line.send(text("query", frame))
+            if not (answer := self.line.read(len(wanted))):
+                raise self._wrong(answer, "its pattern")
+            if answer != wanted and (
+                settings.encoding != "hex" or answer.upper() != wanted.upper()
+            ):
+                raise ReplyError(f"it read back {answer[:80]!r} after being sent {cells[:80]!r}")

@@ -1,0 +1,286 @@
+"""Byte lines to a device: a serial port, a TCP connection or a VISA resource.
+
+Every wait has a deadline, and every failure of the line itself is a `LineError`.
+"""
+
+import contextlib
+import select
+import socket
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+from pydantic import Field, PositiveInt, model_validator
+
+from drivers.errors import DeviceError, InputError
+from drivers.settings import Settings
+
+if sys.platform == "win32":
+    _OS_ERRORS: tuple[type[Exception], ...] = (OSError,)
+else:
+    import termios
+
+    _OS_ERRORS = (OSError, termios.error)  # an unplugged port raises either
+
+BITS_PER_BYTE = 10  # with the start and stop bits
+_POLL_S = 0.02
+_QUIET_S = 0.05
+_CHUNK = 4096
+
+
+class LineError(DeviceError):
+    """The line cannot be opened, or has gone."""
+
+
+class Transport:
+    """One line. Constructing it does no I/O."""
+
+    def __init__(self, address: str, timeout_s: float) -> None:
+        self.address, self.timeout_s = address, timeout_s
+        self._handle: Any = None
+        self._errors = _OS_ERRORS
+
+    @property
+    def is_open(self) -> bool:
+        return self._handle is not None
+
+    def open(self) -> None:
+        """Connect, unless already connected."""
+        if self._handle is None:
+            try:
+                self._handle = self._connect()
+            except (*self._errors, ValueError) as error:
+                raise LineError(f"cannot open {self.address}: {self._why(error)}") from error
+
+    def close(self) -> None:
+        handle, self._handle = self._handle, None
+        if handle is not None:
+            with contextlib.suppress(*self._errors):
+                handle.close()
+
+    def send(self, data: bytes) -> None:
+        """Hand `data` to the line in one write."""
+        with self._in_use():
+            self._write(data)
+
+    def read(self, count: int, timeout_s: float | None = None) -> bytes:
+        """The next `count` bytes, or fewer if the time runs out."""
+        deadline_s = time.monotonic() + (self.timeout_s if timeout_s is None else timeout_s)
+        data = b""
+        with self._in_use():
+            while len(data) < count and (left_s := deadline_s - time.monotonic()) > 0:
+                data += self._read(count - len(data), left_s)
+        return data
+
+    def pending(self) -> bytes:
+        """Bytes that have already arrived, without waiting."""
+        with self._in_use():
+            return self._pending()
+
+    def flush(self) -> None:
+        """Wait until what was sent has crossed the line, where that can be known."""
+
+    def discard(self) -> None:
+        """Drop whatever is arriving, so that no late reply answers the next request.
+
+        A line that can only do so by reconnecting is left closed.
+        """
+        deadline_s = time.monotonic() + self.timeout_s
+        while self.read(_CHUNK, _QUIET_S) and time.monotonic() < deadline_s:
+            pass
+
+    @contextlib.contextmanager
+    def _in_use(self) -> Iterator[None]:
+        if self._handle is None:
+            raise LineError(f"{self.address} is not open")
+        try:
+            yield
+        except self._errors as error:
+            self.close()
+            raise LineError(f"lost {self.address}: {error}") from error
+
+    def _why(self, error: Exception) -> str:
+        return str(error)
+
+    def _connect(self) -> Any:
+        raise NotImplementedError
+
+    def _write(self, data: bytes) -> None:
+        raise NotImplementedError
+
+    def _read(self, count: int, timeout_s: float) -> bytes:
+        raise NotImplementedError
+
+    def _pending(self) -> bytes:
+        raise NotImplementedError
+
+
+class SerialTransport(Transport):
+    """A port or a pyserial URL: 8 data bits, no parity, 1 stop bit, RTS asserted."""
+
+    def __init__(self, address: str, timeout_s: float, baud: int) -> None:
+        super().__init__(address, timeout_s)
+        self.baud = baud
+        self._busy_until_s = 0.0
+
+    def flush(self) -> None:
+        # USB adapters report a write as done while they still hold it, so count its time.
+        time.sleep(max(self._busy_until_s - time.monotonic(), 0.0))
+
+    def _connect(self) -> Any:
+        import serial
+
+        # The timeout stays fixed: changing it reconfigures the port, for 100 ms over RFC 2217.
+        port = serial.serial_for_url(
+            self.address, self.baud, timeout=_POLL_S, exclusive=True, do_not_open=True
+        )
+        if not self.address.lower().startswith("rfc2217:"):  # which has no write timeout
+            port.write_timeout = self.timeout_s + _CHUNK * BITS_PER_BYTE / self.baud
+        port.open()
+        # An FTDI adapter otherwise holds each short reply back for 16 ms. Only Linux has this.
+        with contextlib.suppress(AttributeError, NotImplementedError, ValueError):
+            port.set_low_latency_mode(True)
+        return port
+
+    def _why(self, error: Exception) -> str:
+        if "exclusively lock" in str(error):
+            return "another program is using it"
+        if "Permission denied" in str(error):
+            return "permission denied; on Linux, join the port's group (dialout) and log in again"
+        if "No such file" in str(error):
+            return "no such port; check the cable, and list ports with `pyserial-ports -v`"
+        return str(error)
+
+    def _write(self, data: bytes) -> None:
+        start_s = max(self._busy_until_s, time.monotonic())
+        self._busy_until_s = start_s + len(data) * BITS_PER_BYTE / self.baud
+        self._handle.write(data)
+
+    def _read(self, count: int, timeout_s: float) -> bytes:
+        return bytes(self._handle.read(count))
+
+    def _pending(self) -> bytes:
+        waiting = self._handle.in_waiting
+        return bytes(self._handle.read(waiting)) if waiting else b""
+
+
+class TcpTransport(Transport):
+    """A TCP connection that sends each write at once."""
+
+    def __init__(self, host: str, port: int, timeout_s: float) -> None:
+        super().__init__(f"{host}:{port}", timeout_s)
+        self._endpoint = host, port
+
+    def _connect(self) -> socket.socket:
+        connection = socket.create_connection(self._endpoint, self.timeout_s)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return connection
+
+    def _write(self, data: bytes) -> None:
+        self._handle.sendall(data)
+
+    def _read(self, count: int, timeout_s: float) -> bytes:
+        if not select.select([self._handle], [], [], timeout_s)[0]:
+            return b""
+        if not (data := self._handle.recv(count)):
+            raise ConnectionError("the device closed the connection")
+        return bytes(data)
+
+    def _pending(self) -> bytes:
+        return self._read(_CHUNK, 0.0)
+
+
+class VisaTransport(Transport):
+    """A VISA resource, used for raw bytes."""
+
+    def __init__(self, address: str, timeout_s: float, baud: int, library: str) -> None:
+        super().__init__(address, timeout_s)
+        self._baud, self._library = baud, library
+
+    def discard(self) -> None:
+        # `clear()` misses a reply that has yet to arrive, and hangs once the peer has closed.
+        self.close()
+
+    def _connect(self) -> Any:
+        import pyvisa
+
+        self._errors = (*_OS_ERRORS, pyvisa.Error)
+        # The manager is shared by the whole process, so it is never closed here.
+        manager = pyvisa.ResourceManager(self._library)
+        resource = manager.open_resource(self.address, open_timeout=round(self.timeout_s * 1e3))
+        if isinstance(resource, pyvisa.resources.SerialInstrument):
+            resource.baud_rate = self._baud
+            resource.end_input = pyvisa.constants.SerialTermination.none
+        return resource
+
+    def _write(self, data: bytes) -> None:
+        self._handle.timeout = self.timeout_s * 1e3
+        self._handle.write_raw(data)
+
+    def _read(self, count: int, timeout_s: float) -> bytes:
+        import pyvisa
+
+        self._handle.timeout = max(timeout_s * 1e3, 1)
+        try:
+            return bytes(self._handle.read_bytes(count))
+        except pyvisa.VisaIOError as error:
+            if error.error_code != pyvisa.constants.StatusCode.error_timeout:
+                raise
+            return b""
+
+    def _pending(self) -> bytes:
+        # An unprompted read is an error on GPIB and USBTMC. Stray bytes spoil the next reply.
+        return b""
+
+
+class RetrySettings(Settings):
+    """How long a driver waits for a reply, and how often it then tries again."""
+
+    timeout_s: float = Field(1.0, gt=0, le=60)
+    retries: int = Field(3, ge=0, le=20)
+
+
+class LineSettings(RetrySettings):
+    """An address: a serial `port` or pyserial URL, a `host` and `port`, or a VISA `resource`."""
+
+    port: str | int | None = None
+    host: str | None = Field(None, min_length=1)
+    resource: str | None = Field(None, min_length=1)
+    baud: PositiveInt = 115_200
+    visa_library: str = "@py"
+
+    @model_validator(mode="after")
+    def _one_address(self) -> Self:
+        if self.resource is not None:
+            valid = self.port is None and self.host is None
+        elif self.host is not None:
+            valid = isinstance(self.port, int) and 0 < self.port < 2**16
+        else:
+            valid = isinstance(self.port, str) and bool(self.port)
+        if not valid:
+            raise InputError(
+                'give one address: port = "/dev/ttyUSB0" (serial), host and a port number (TCP), '
+                "or resource (VISA)"
+            )
+        return self
+
+    def transport(self) -> Transport:
+        """The line, not yet open."""
+        if self.resource is not None:
+            return VisaTransport(self.resource, self.timeout_s, self.baud, self.visa_library)
+        if self.host is not None:
+            return TcpTransport(self.host, int(str(self.port)), self.timeout_s)
+        return serial_transport(str(self.port), self.timeout_s, self.baud)
+
+
+def serial_transport(port: str, timeout_s: float, baud: int) -> Transport:
+    """The line of a serial port's name or a pyserial URL."""
+    if not port.lower().startswith("socket://"):
+        return SerialTransport(port, timeout_s, baud)
+    # pyserial's own socket:// leaves Nagle's delay on, and cannot count the bytes that wait.
+    with contextlib.suppress(ValueError):
+        if (url := urlsplit(port)).hostname and url.port:
+            return TcpTransport(url.hostname, url.port, timeout_s)
+    raise InputError(f"port must have the form socket://HOST:PORT, not {port!r}")

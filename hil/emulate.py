@@ -1,0 +1,250 @@
+"""Serving a simulated room through the wire protocols of real instruments, on loopback."""
+
+import copy
+import math
+import pkgutil
+import threading
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import tomli_w
+
+from drivers import registry
+from drivers.contracts import Context, WallClock
+from drivers.errors import DeviceError, InputError, unknown
+from drivers.layout import Layout
+from drivers.settings import parse
+from drivers.specs import Antennas, SurfaceSettings, SurfaceSpec
+from drivers.surfaces import opensourceris
+from hil import config
+from hil.bench import Bench
+from hil.bench.file import DEVICE_TABLES
+from sim_backends.surface import SimSurface
+from sim_backends.world import World
+
+# By kind and real driver: the class in `sim_backends.emulators` that answers it.
+EMULATORS = {
+    "surface": {
+        "opensourceris": "opensourceris:OpenSourceRisEmulator",
+        "openris": "openris:OpenRisEmulator",
+        "template": "template:TemplateEmulator",
+        "stack": "stack:StackEmulator",
+    },
+    "radio": dict.fromkeys(("pluto", "ad9361", "fmcomms5"), "iiod:IiodEmulator"),
+    "analyzer": {"vna": "vna:VnaEmulator"},
+    "switch": {"visa": "switch:SwitchEmulator"},
+}
+_RADIO_CHANNELS = {"pluto": 1, "ad9361": 2, "fmcomms5": 4}
+_ADDRESS_KEYS = {"port", "host", "resource", "uri"}
+_ANTENNA_SPACING_M = 0.2
+
+Table = dict[str, Any]
+
+
+class Emulation:
+    """The emulators of one bench, all acting on one simulated room. Use it as a context manager.
+
+    `source` is a simulated bench, or a bench of real devices, for which a room is made up.
+    `[emulation.DEVICE]` tables hold each emulator's settings. Once entered, `document` is the
+    bench that reaches the emulators; no address of the source is left in it.
+    """
+
+    document: config.Document
+
+    def __init__(self, source: config.Source, overrides: config.Overrides | None = None) -> None:
+        given = config.read(source, "bench").changed(overrides)
+        tables = _lowered(given.tables, given.name)
+        options = tables.pop("emulation", {})
+        effects = parse(World.Settings, tables.pop("simulation", {}), given.name, "simulation")
+        self._source = replace(given, tables=tables)
+        self._bench = bench = Bench(self._source)
+        context = Context(bench.layout.frequency_hz, _placed(bench.layout), given.folder)
+        self.world = World(bench.name, effects, context, WallClock())
+        self._context = replace(context, clock=self.world.clock, simulation=self.world)
+        self._options = self._checked_options(options)
+        self._lock = threading.RLock()
+        self._exit = ExitStack()
+        self.devices: dict[str, Any] = {}
+        self.emulators: dict[str, Any] = {}
+        for kind, name, table in bench.file.devices():
+            self._add(kind, name, _lowered(table, name))
+
+    def __enter__(self) -> Self:
+        _ = self.world.room  # built now, so that no client's first request waits for it
+        tables = copy.deepcopy(self._source.tables)
+        with ExitStack() as started:
+            for kind, name, table in self._bench.file.devices():
+                self.devices[name].open()
+                started.callback(self.devices[name].close)
+                try:
+                    served = self.emulators[name].start()
+                except OSError as error:
+                    raise DeviceError(f"{name}: its emulator cannot start: {error}") from error
+                started.callback(self.emulators[name].stop)
+                table = self._reaching(kind, _lowered(table, name), served)
+                tables[DEVICE_TABLES[kind]][name] = _anchored(table, self._source.folder)
+            self.document = replace(self._source, tables=tables)
+            Bench(self.document)  # a driver that cannot take this bench says so now
+            self._exit = started.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._exit.close()
+
+    @property
+    def radiating(self) -> bool:
+        """Whether any emulated transmitter is on the air."""
+        with self._lock:
+            parts = [*self.devices.values(), *self.emulators.values()]
+            return any(getattr(part, "radiating", False) for part in parts)
+
+    def write(self, path: str | Path) -> Path:
+        """Write the bench file that reaches the emulators. An existing file is left alone."""
+        path = Path(path)
+        text = "# Emulated instruments. These addresses last only while they are served.\n\n"
+        text += tomli_w.dumps(self.document.tables)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("x", encoding="utf-8") as file:
+                file.write(text)
+        except OSError as error:
+            raise InputError(f"{path}: cannot write a new file there: {error.strerror}") from error
+        return path
+
+    def _checked_options(self, options: Any) -> dict[str, Table]:
+        source = self._source.name
+        if not isinstance(options, dict) or not all(isinstance(t, dict) for t in options.values()):
+            raise InputError(f"{source}: [emulation] holds only [emulation.DEVICE] tables")
+        for name in options.keys() - self._bench.devices.keys():
+            raise InputError(f"{source}: emulation: {unknown('device', name, self._bench.devices)}")
+        return {name: _lowered(table, source) for name, table in options.items()}
+
+    def _add(self, kind: str, name: str, table: Table) -> None:
+        """Build one simulated device and its emulator."""
+        source, place = self._source.name, f"emulation.{name}"
+        options = dict(self._options.get(name, {}))
+        device = self.devices[name] = self._simulated(kind, name, table)
+        simulated = self._bench.file.simulated
+        usual = self._usual_driver(kind, device.spec) if simulated else table["driver"].lower()
+        driver = str(options.pop("driver", usual)).lower()
+        if not simulated and driver != usual:
+            raise InputError(f"{source}: {place}.driver is {driver!r}, but {name} is {usual!r}")
+        if driver not in EMULATORS[kind]:
+            problem = unknown(f"{kind} emulator", driver, EMULATORS[kind])
+            raise InputError(f"{source}: {name}: {problem}")
+        emulator = pkgutil.resolve_name(f"sim_backends.emulators.{EMULATORS[kind][driver]}")
+        if not simulated:
+            # The emulator speaks as the file says its device does: frame, dialect, baud rate.
+            shared = table.keys() & emulator.Settings.model_fields.keys() - _ADDRESS_KEYS
+            options = {key: table[key] for key in shared} | options
+        settings = parse(emulator.Settings, options, source, place)
+        try:
+            self.emulators[name] = emulator(driver, device, settings, self._lock)
+        except InputError as error:
+            raise InputError(f"{source}: {place}: {error}") from error
+
+    def _simulated(self, kind: str, name: str, table: Table) -> Any:
+        """The simulated device of a table, or one shaped like the table's real device."""
+        if not self._bench.file.simulated:
+            real: Any = self._bench.devices[name]
+            if kind == "surface":
+                return SimSurface(name, _Like.model_construct(known=real.spec), self._context)
+            keys = _keys_of(kind, registry.SIMULATED)
+            known = {**table, **real.spec.model_dump()}
+            table = {key: known[key] for key in keys & known.keys()}
+        table = {**table, "driver": registry.SIMULATED}
+        place = f"{DEVICE_TABLES[kind]}.{name}"
+        return registry.build(kind, name, table, self._context, self._source.name, place)
+
+    def _usual_driver(self, kind: str, spec: Any) -> str:
+        if kind == "surface":
+            low_hz, high_hz = opensourceris.BAND_HZ
+            in_band = low_hz <= self._context.frequency_hz <= high_hz
+            if spec.shape == opensourceris.SHAPE and spec.levels == 2 and in_band:
+                return "opensourceris"
+            return "stack" if spec.layers > 1 else "template"
+        if kind == "radio":
+            for driver, channels in _RADIO_CHANNELS.items():
+                if max(spec.tx, spec.rx) <= channels:
+                    return driver
+            raise InputError(
+                f"{self._source.name}: no emulated radio has {spec.tx} transmit and {spec.rx} "
+                "receive channels; use at most 4 of each, and switches for more antennas"
+            )
+        return next(iter(EMULATORS[kind]))
+
+    def _reaching(self, kind: str, table: Table, served: Table) -> Table:
+        """The device's table in the new bench file."""
+        if not self._bench.file.simulated:
+            return _readdressed(table, served)
+        keys = _keys_of(kind, served["driver"])
+        merged = served | {key: table[key] for key in table if key in keys and key not in served}
+        if served["driver"] == "stack":
+            rest = {key: table[key] for key in table if key not in {*keys, "driver", "layers"}}
+            merged["common"] = rest | served["common"]
+        return merged
+
+
+class _Like(SurfaceSettings):
+    """Settings that give a real driver's own spec."""
+
+    known: SurfaceSpec
+
+    def spec(self, frequency_hz: float, folder: Path) -> SurfaceSpec:
+        return self.known
+
+
+def _keys_of(kind: str, driver: str) -> set[str]:
+    return set(registry.available(kind)[driver].load().Settings.model_fields)
+
+
+def _lowered(table: Mapping[str, Any], source: str) -> Table:
+    lowered = {key.lower(): value for key, value in table.items()}
+    if len(lowered) < len(table):
+        raise InputError(f"{source}: a key is given twice, in different letter case")
+    return lowered
+
+
+def _readdressed(table: Table, served: Table) -> Table:
+    """`table` with the addresses of `served` in place of its own, in a stack's boards too."""
+    table = _lowered(table, "bench")
+    kept = {key: value for key, value in table.items() if key not in _ADDRESS_KEYS}
+    if "boards" in served:
+        boards = zip(table["boards"], served["boards"], strict=True)
+        kept["boards"] = [_readdressed(*pair) for pair in boards]
+        kept["common"] = _readdressed(table.get("common", {}), {})
+    return kept | {key: served[key] for key in served if key in _ADDRESS_KEYS}
+
+
+def _anchored(value: Any, folder: Path) -> Any:
+    """`value` with the paths of cell tables made absolute, as the new file lies elsewhere."""
+    if isinstance(value, list):
+        return [_anchored(item, folder) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: str((folder / item).resolve()) if key == "cell_table" else _anchored(item, folder)
+        for key, item in value.items()
+    }
+
+
+def _placed(layout: Layout) -> Antennas:
+    """The file's antennas, or else ones that face a surface or stand either side of a stack."""
+    spec = next(iter(layout.surfaces.values()))
+    centres_m = [(0.9, -0.5, 0.0), (1.2, 0.9, -0.1)]  # along the surface's own axes
+    if spec.gap_m and spec.layers > 1:
+        centres_m = [(-0.5, 0.0, 0.0), (1.5 + spec.gap_m * (spec.layers - 1), 0.0, 0.0)]
+    keys = {"gain_dbi": 12.0} if not (layout.antennas.tx_m or layout.antennas.rx_m) else {}
+    known: Table = keys | layout.antennas.model_dump(exclude_unset=True)
+    for key, count, centre_m in zip(
+        ("tx_m", "rx_m"), (layout.tx, layout.rx), centres_m, strict=True
+    ):
+        down, across = np.divmod(np.arange(count), math.ceil(math.sqrt(count)))
+        grid = np.stack([np.zeros(count), across, down], axis=1)
+        local_m = (grid - grid.mean(axis=0)) * _ANTENNA_SPACING_M + centre_m
+        known[key] = known.get(key) or (local_m @ spec.axes() + spec.position_m).tolist()
+    return Antennas(**known)

@@ -1,0 +1,156 @@
+"""What the board emulators share: a line, its pace, resets and injected faults."""
+
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from typing import Any, Literal, Protocol
+
+import numpy as np
+from pydantic import Field, PositiveInt
+
+from drivers.settings import Settings
+from drivers.specs import SurfaceSpec
+from drivers.transports import BITS_PER_BYTE
+from sim_backends.emulators.lines import PtyLine, Rfc2217Line, SocketLine
+
+USUAL_LINE: Literal["pty", "socket"] = "socket" if sys.platform == "win32" else "pty"
+
+
+class Cells(Protocol):
+    """A simulated surface, or one layer of it."""
+
+    spec: SurfaceSpec
+
+    def write(self, codes: np.ndarray) -> None: ...
+
+
+class BoardSettings(Settings):
+    """The keys of every emulated board. Writes are counted from 1."""
+
+    port: int = Field(0, ge=0, le=65535)  # of a socket; 0 picks a free one
+    stuck: bool = False  # acknowledges and reads back, but the cells never move
+    reset_at_writes: tuple[PositiveInt, ...] = ()  # resets just after answering these
+    silent_at_writes: tuple[PositiveInt, ...] = ()  # latches these, but the reply is lost
+    boot_s: float = Field(0.0, ge=0, le=120)
+
+
+class SerialBoardSettings(BoardSettings):
+    """The keys of a board with a UART."""
+
+    line: Literal["pty", "socket", "rfc2217"] = USUAL_LINE
+    paced: bool = False  # bytes take as long as they do at the baud rate
+    reset_on_open: bool = False  # a pty cannot tell that it was opened
+
+
+class BoardEmulator:
+    """A controller in front of simulated cells. A board supplies `_messages` and `_answer`."""
+
+    read_size = 4096
+    banner = b""  # sent at the end of a boot
+    line: SocketLine | PtyLine
+
+    def __init__(
+        self, device: Cells, settings: BoardSettings, lock: AbstractContextManager[Any]
+    ) -> None:
+        self.device, self.settings, self._lock = device, settings, lock
+        self.codes = np.zeros(device.spec.shape, np.uint8)  # the controller's copy
+        self.writes = self.resets = 0
+        self._byte_s = self._latch_s = 0.0
+        self._arrived_s = self._sent_s = 0.0  # when each direction of the wire is next free
+        self._boot: threading.Timer | None = None
+        self._booted_s = 0.0
+        self._reset_on_open = False
+        self._busy = threading.RLock()
+
+    def stop(self) -> None:
+        self.line.stop()
+        if self._boot:
+            self._boot.cancel()
+            self._boot.join()
+
+    def reset(self, *, silently: bool = False) -> None:
+        """Reboot: every code becomes 0, and the board is deaf until its banner."""
+        with self._busy:
+            self.resets += 1
+            self._forget()
+            self._show(np.zeros_like(self.codes))
+            if self._boot:
+                self._boot.cancel()
+            if silently:
+                return
+            if not self.settings.boot_s:
+                self._send(self.banner)
+                return
+            self._booted_s = time.perf_counter() + self.settings.boot_s
+            self._boot = threading.Timer(self.settings.boot_s, self._send, [self.banner])
+            self._boot.daemon = True
+            self._boot.start()
+
+    def connected(self) -> None:
+        if self._reset_on_open:
+            self.reset()
+
+    def received(self, data: bytes) -> None:
+        # Deadlines are absolute and only whole messages wait, so a late wake-up never adds up.
+        start_s = max(self._arrived_s, time.perf_counter())
+        self._arrived_s = start_s + len(data) * self._byte_s
+        with self._busy:
+            if start_s < self._booted_s:
+                return
+            for end, message in self._messages(data):
+                if start_s < self._booted_s:
+                    self._forget()
+                    return
+                due_s, before = start_s + end * self._byte_s, self.writes
+                _sleep_until(due_s)
+                reply = self._answer(message)
+                wrote = self.writes > before
+                if not (wrote and self.writes in self.settings.silent_at_writes):
+                    self._send(reply, due_s + self._latch_s * wrote)
+                if wrote and self.writes in self.settings.reset_at_writes:
+                    self.reset()
+
+    def _messages(self, data: bytes) -> Iterator[tuple[int, bytes]]:
+        """Each message that `data` completes, after the number of its bytes used so far."""
+        raise NotImplementedError
+
+    def _answer(self, message: bytes) -> bytes:
+        """Act on a message, and return the reply."""
+        raise NotImplementedError
+
+    def _forget(self) -> None:
+        """Drop a half-received message."""
+
+    def _latch(self, codes: np.ndarray) -> None:
+        self.writes += 1
+        self._show(codes)
+
+    def _show(self, codes: np.ndarray) -> None:
+        self.codes = codes
+        if not self.settings.stuck:
+            with self._lock:
+                self.device.write(codes)
+
+    def _send(self, data: bytes, from_s: float | None = None) -> None:
+        if data:
+            from_s = time.perf_counter() if from_s is None else from_s
+            self._sent_s = max(self._sent_s, from_s) + len(data) * self._byte_s
+            _sleep_until(self._sent_s)
+            self.line.send(data)
+
+    def _open_uart(self, line: str, settings: SerialBoardSettings, baud: int) -> None:
+        self._byte_s = BITS_PER_BYTE / baud if settings.paced else 0.0
+        self._reset_on_open = settings.reset_on_open
+        if line == "pty":
+            self.line = PtyLine(self, baud)
+        elif line == "rfc2217":
+            self.line = Rfc2217Line(self, settings.port, baud)
+        else:
+            self.line = SocketLine(self, settings.port)
+
+
+def _sleep_until(time_s: float) -> None:
+    if (left_s := time_s - time.perf_counter()) > 0:
+        time.sleep(left_s)

@@ -1,0 +1,133 @@
+"""A home-made board that takes whatever frame its settings describe."""
+
+import re
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import PositiveInt
+
+from drivers.surfaces.frames import FrameFormat, FrameSettings, Text
+from sim_backends.emulators.base import HOST
+from sim_backends.emulators.board import USUAL_LINE, BoardEmulator, Cells, SerialBoardSettings
+from sim_backends.emulators.lines import SocketLine
+
+_DIGITS = {"bit": (1, rb"[01]"), "hex": (4, rb"[0-9A-Fa-f]"), "byte": (8, rb".")}
+_MAX_NOISE = 4096  # bytes kept beyond the longest frame
+
+
+class TemplateEmulatorSettings(SerialBoardSettings, FrameSettings):
+    """The line and the frame. Over `tcp` and `visa` the greeting is sent to each new client."""
+
+    line: Literal["pty", "socket", "rfc2217", "tcp", "visa"] = USUAL_LINE  # type: ignore[assignment]
+    baud: PositiveInt = 115_200
+    encoding: Literal["hex", "bit", "decimal", "byte"] = "hex"
+    reply: Text = "OK\n"
+
+
+class TemplateEmulator(BoardEmulator):
+    """Finds frames in the stream and ignores everything else."""
+
+    Settings = TemplateEmulatorSettings
+    settings: TemplateEmulatorSettings
+
+    def __init__(
+        self,
+        driver: str,
+        device: Cells,
+        settings: TemplateEmulatorSettings,
+        lock: AbstractContextManager[Any],
+    ) -> None:
+        super().__init__(device, settings, lock)
+        self._format = form = FrameFormat(settings, device.spec)
+        self._count = self.codes.size // form.frames  # cells in a frame
+        self._code_of = {int(value): code for code, value in enumerate(form.values)}
+        self._buffer = b""
+        self.banner = form.text("greeting")
+        # Each group of the grammar is one kind of message, for one frame.
+        self._kinds = [("write", frame) for frame in range(form.frames)]
+        patterns = [
+            re.escape(form.text("prefix", frame))
+            + b"(%s)" % self._cells_pattern()
+            + re.escape(form.text("terminator", frame))
+            for frame in range(form.frames)
+        ]
+        for frame in range(form.frames if settings.query else 0):
+            self._kinds.append(("query", frame))
+            patterns.append(b"(%s)" % re.escape(form.text("query", frame)))
+        self._grammar = re.compile(b"|".join(patterns), re.DOTALL)
+        self._longest = self._count * (16 + len(settings.separator)) + _MAX_NOISE
+
+    def start(self) -> dict[str, Any]:
+        settings = self.settings
+        self._open_uart(settings.line, settings, settings.baud)
+        address: dict[str, Any] = {"port": self.line.url, "baud": settings.baud}
+        if isinstance(self.line, SocketLine) and settings.line == "tcp":
+            address = {"host": HOST, "port": self.line.port}
+        elif isinstance(self.line, SocketLine) and settings.line == "visa":
+            address = {"resource": f"TCPIP::{HOST}::{self.line.port}::SOCKET"}
+        given = settings.model_fields_set & FrameSettings.model_fields.keys()
+        frame = settings.model_dump(mode="json", include={*given, "encoding", "reply"})
+        return {"driver": "template", **address, **frame}
+
+    def connected(self) -> None:
+        self._forget()
+        super().connected()
+        if self.settings.line in ("tcp", "visa") and not self.settings.reset_on_open:
+            self._send(self.banner)
+
+    def _forget(self) -> None:
+        self._buffer = b""
+
+    def _messages(self, data: bytes) -> Iterator[tuple[int, bytes]]:
+        self._buffer = self._buffer[-self._longest :] + data
+        while found := self._grammar.search(self._buffer):
+            self._buffer = self._buffer[found.end() :]
+            yield len(data) - len(self._buffer), found[0]
+
+    def _answer(self, message: bytes) -> bytes:
+        found, text = self._grammar.match(message), self._format.text
+        assert found is not None
+        assert found.lastindex is not None
+        kind, frame = self._kinds[found.lastindex - 1]
+        if kind == "query":
+            cells = self._format.payloads(self.codes)[frame]
+            return text("query_prefix", frame) + cells + text("terminator", frame)
+        values = self._values(found[found.lastindex])
+        if not self._code_of.keys() >= set(values):
+            return b""
+        spec = self.device.spec
+        codes = self.codes.copy().reshape(self._format.frames, -1, spec.cells)
+        sent = np.reshape([self._code_of[value] for value in values], (-1, spec.cells))
+        codes[frame][:, self._format.order] = sent
+        self._latch(codes.reshape(spec.shape))
+        return text("reply", frame)
+
+    def _cells_pattern(self) -> bytes:
+        separator, width = re.escape(self._format.text("separator")), self._format.cell_bits
+        if self.settings.encoding == "decimal":
+            cell = rb"\d{1,5}" if separator else rb"\d"
+        else:
+            size, digit = _DIGITS[self.settings.encoding]
+            if not separator:
+                return b"%s{%d}" % (digit, -(-self._count * width // size))
+            cell = b"%s{%d}" % (digit, width // size)
+        return b"%s(?:%s%s){%d}" % (cell, separator, cell, self._count - 1)
+
+    def _values(self, cells: bytes) -> list[int]:
+        """The numbers in a frame, read as text and so apart from the driver's encoder."""
+        encoding, width = self.settings.encoding, self._format.cell_bits
+        separator = self._format.text("separator")
+        if encoding == "decimal":
+            return [int(word) for word in (cells.split(separator) if separator else cells.decode())]
+        size, step = _DIGITS[encoding][0], -1 if self.settings.bit_order == "lsb_first" else 1
+        if separator:
+            length = width // size
+            starts = range(0, len(cells), length + len(separator))
+            cells = b"".join(cells[start : start + length] for start in starts)
+        numbers = cells if encoding == "byte" else [int(digit, 16) for digit in cells.decode()]
+        bits = "".join(f"{number:0{size}b}"[::step] for number in numbers)
+        return [
+            int(bits[at : at + width][::step], 2) for at in range(0, self._count * width, width)
+        ]
