@@ -1,5 +1,8 @@
 """The simulated radio: IQ samples in and out, through every fault of a direct-conversion chain."""
 
+import math
+from dataclasses import dataclass
+
 import numpy as np
 from pydantic import Field, PositiveFloat
 from scipy.signal import lfilter
@@ -30,8 +33,22 @@ class SimRadioSettings(Settings):
     rx_gain_db: float = 30.0
 
 
+@dataclass(frozen=True)
+class Scene:
+    """One period `[rx, n]` of what reaches a receiver's mixers, in square-root milliwatts."""
+
+    settled: np.ndarray
+    transient: np.ndarray | None  # what has yet to die away
+    offset_hz: float
+    until_s: float
+
+
 class SimRadio(SimDevice):
-    """Repeats a buffer into the world, and samples what arrives."""
+    """Repeats a buffer into the world, and samples what arrives.
+
+    An emulator takes a capture's steps one by one: `look`, `field` and `digitise`. It may set a
+    gain for each channel, as `[channels, 1]`.
+    """
 
     Settings = SimRadioSettings
 
@@ -40,12 +57,13 @@ class SimRadio(SimDevice):
         self.spec = RadioSpec(
             tx=settings.tx, rx=settings.rx, sample_rate_hz=settings.sample_rate_hz
         )
-        self.tx_gain_db = settings.tx_gain_db
-        self.rx_gain_db = settings.rx_gain_db
-        self.frequency_hz = context.frequency_hz
+        self.tx_gain_db: float | np.ndarray = settings.tx_gain_db
+        self.rx_gain_db: float | np.ndarray = settings.rx_gain_db
+        self.frequency_hz = self._tx_frequency_hz = context.frequency_hz
         self._effects = self.world.effects.radio
         self._rng = self.world.fresh(name)
         self._spectrum: np.ndarray | None = None  # [tx, n], of the buffer on the air
+        self._until_s = math.inf
         self._walk = (0.0, 0.0)  # time in seconds, phase in radians
         truth = self.world.fixed(name)
         gain_db = truth.normal(0, self._effects.chain_gain_db, settings.tx + settings.rx)
@@ -60,7 +78,7 @@ class SimRadio(SimDevice):
     @property
     def radiating(self) -> bool:
         """Whether a buffer is on the air."""
-        return self._spectrum is not None
+        return self._spectrum is not None and self.world.elapsed_s() < self._until_s
 
     def open(self) -> None:
         super().open()
@@ -74,9 +92,9 @@ class SimRadio(SimDevice):
     def mute(self) -> None:
         self._spectrum = None
 
-    def tune(self, frequency_hz: float) -> None:
+    def tune(self, frequency_hz: float, tx_frequency_hz: float | None = None) -> None:
         self._require_open()
-        self.frequency_hz = frequency_hz
+        self.frequency_hz, self._tx_frequency_hz = frequency_hz, tx_frequency_hz or frequency_hz
         chains = self._chain_gain.astype(complex)
         if self._effects.random_phase:
             chains *= _phasors(self._rng, len(chains))
@@ -87,38 +105,40 @@ class SimRadio(SimDevice):
         self._require_open()
         samples = checked_samples(samples, self.spec.tx)
         self.world.spend(_UPLOAD_S + samples.size / _HOST_RATE_HZ)
-        self._spectrum = np.fft.fft(self._skew(self._quantise(samples)))
+        self.emit(samples)
+
+    def emit(self, samples: np.ndarray, until_s: float = math.inf) -> None:
+        """Repeat `samples` `[tx, n]` until `until_s` after the bench was built."""
+        self._spectrum, self._until_s = np.fft.fft(self._skew(self._quantise(samples))), until_s
 
     def capture(self, count: int) -> Capture:
         self._require_open()
         if count < 1 or not self.spec.rx:
             raise InputError(f"{self.name}: cannot capture {count} samples on {self.spec.rx} ports")
-        effects, rate_hz = self._effects, self.spec.sample_rate_hz
         # As on a real host, the caller knows when the capture began only to within the jitter.
-        time_s = self.world.clock.now_s() + effects.latency_s
-        self.world.spend(effects.latency_s * self._rng.uniform(0.9, 1.1))
-        noise_dbm = _THERMAL_DBM_HZ + 10 * np.log10(rate_hz) + effects.noise_figure_db
-        field = complex_normal(self._rng, self.spec.rx, count) * 10 ** (noise_dbm / 20)
-        source = self.world.transmitter
-        if source and source.radiating and self._rng.random() >= effects.lost_fraction:
-            field += self._arriving(source, count)
-        field *= 10 ** ((self.rx_gain_db - RX_FULL_SCALE_DBM) / 20)
-        self.world.spend(max(count / rate_hz, field.size / _HOST_RATE_HZ))
-        return Capture(self._quantise(self._skew(field) + self._dc), time_s=time_s)
+        time_s = self.world.clock.now_s() + self._effects.latency_s
+        self.world.spend(self.latency_s())
+        field = self.field(self.look(), count, self.world.elapsed_s())
+        self.world.spend(max(count / self.spec.sample_rate_hz, field.size / _HOST_RATE_HZ))
+        return Capture(self.digitise(field), time_s=time_s)
 
-    def _arriving(self, source: "SimRadio", count: int) -> np.ndarray:
-        """The signal `[rx, count]` at this radio's mixers, in square-root milliwatts."""
+    def latency_s(self) -> float:
+        """A draw of the wait before a capture."""
+        return self._effects.latency_s * self._rng.uniform(0.9, 1.1)
+
+    def look(self) -> Scene | None:
+        """What is on the air now, or None if nothing is."""
+        source = self.world.transmitter
+        if not (source and source.radiating):
+            return None
         assert source._spectrum is not None
         effects, rate_hz = self._effects, self.spec.sample_rate_hz
-        offset_hz = source.frequency_hz - self.frequency_hz + effects.carrier_offset_hz
+        offset_hz = source._tx_frequency_hz - self.frequency_hz + effects.carrier_offset_hz
         delay = self._delay_samples
         if source is not self:
             offset_hz += effects.clock_error_ppm * 1e-6 * self.frequency_hz
             delay += effects.clock_error_ppm * 1e-6 * rate_hz * self.world.elapsed_s()
-        if abs(offset_hz) > rate_hz / 2:
-            return np.zeros((self.spec.rx, count), complex)
         length = source._spectrum.shape[1]
-        start = self._rng.integers(length) if effects.random_delay else 0
         lag = np.exp(-2j * np.pi * np.fft.fftfreq(length) * delay)
         level = 10 ** ((TX_FULL_SCALE_DBM + source.tx_gain_db) / 20)
         sent = source._spectrum * lag * level * source._tx_chains[:, None]
@@ -126,15 +146,46 @@ class SimRadio(SimDevice):
         def through(channel: np.ndarray) -> np.ndarray:
             weights = band.interpolator(len(channel), length)
             by_bin = (channel.reshape(len(channel), -1).T @ weights.T).reshape(-1, *sent.shape)
-            period = np.fft.ifft((by_bin * sent).sum(axis=1)) * self._rx_chains[:, None]
-            return period.take(np.arange(start, start + count), axis=1, mode="wrap")
+            return np.fft.ifft((by_bin * sent).sum(axis=1)) * self._rx_chains[:, None]
 
         settled, transient = self._channel(source)
-        signal, time_s = through(settled), np.arange(count) / rate_hz
-        if transient is not None:
-            signal += through(transient) * np.exp(-time_s / self.world.effects.surface.settling_s)
-        carrier = 2 * np.pi * offset_hz * (self.world.elapsed_s() + time_s)
-        return signal * np.exp(1j * (carrier + self._phase_noise(count)))
+        dying = None if transient is None else through(transient)
+        return Scene(through(settled), dying, offset_hz, source._until_s)
+
+    def field(
+        self, scene: Scene | None, count: int, start_s: float, position: int | None = None
+    ) -> np.ndarray:
+        """`scene` and noise `[rx, count]`, from `start_s` after the bench was built.
+
+        The samples begin at `position` in the repeating buffer, by default anywhere.
+        """
+        effects, rate_hz = self._effects, self.spec.sample_rate_hz
+        noise_dbm = _THERMAL_DBM_HZ + 10 * np.log10(rate_hz) + effects.noise_figure_db
+        noise = complex_normal(self._rng, self.spec.rx, count) * 10 ** (noise_dbm / 20)
+        if scene is None or self._rng.random() < effects.lost_fraction:
+            return noise
+        if abs(scene.offset_hz) > rate_hz / 2:
+            return noise
+        if position is None:
+            position = self.any_position(scene.settled.shape[1])
+        indices = position % scene.settled.shape[1] + np.arange(count)
+        signal = scene.settled.take(indices, axis=1, mode="wrap")
+        time_s = np.arange(count) / rate_hz
+        if scene.transient is not None:
+            decay = np.exp(-time_s / self.world.effects.surface.settling_s)
+            signal += scene.transient.take(indices, axis=1, mode="wrap") * decay
+        signal[:, start_s + time_s >= scene.until_s] = 0
+        carrier = 2 * np.pi * scene.offset_hz * (start_s + time_s)
+        return noise + signal * np.exp(1j * (carrier + self._phase_noise(count, start_s)))
+
+    def any_position(self, length: int) -> int:
+        """A draw of where a capture finds a repeating buffer of `length` samples."""
+        return int(self._rng.integers(length)) if self._effects.random_delay else 0
+
+    def digitise(self, field: np.ndarray) -> np.ndarray:
+        """`field` `[rx, n]` as the converters give it, in full scales."""
+        amplified = field * 10 ** ((self.rx_gain_db - RX_FULL_SCALE_DBM) / 20)
+        return self._quantise(self._skew(amplified) + self._dc)
 
     def _channel(self, source: "SimRadio") -> tuple[np.ndarray, np.ndarray | None]:
         """Port to port `[nodes, rx, tx]`: the room, the leakage and any reference cable."""
@@ -142,7 +193,7 @@ class SimRadio(SimDevice):
         nodes_hz = band.nodes_hz(self.spec.sample_rate_hz, self.world.max_delay_s)
         cabled = int(context.antennas.reference_channel)
         settled, transient = self.world.response(
-            nodes_hz + source.frequency_hz - context.frequency_hz,
+            nodes_hz + source._tx_frequency_hz - context.frequency_hz,
             self.spec.rx - cabled,
             source.spec.tx,
         )
@@ -153,10 +204,10 @@ class SimRadio(SimDevice):
             transient = None if transient is None else np.pad(transient, extra_row)
         return settled + (self._leakage if source is self else 0), transient
 
-    def _phase_noise(self, count: int) -> np.ndarray:
+    def _phase_noise(self, count: int, start_s: float) -> np.ndarray:
         """Radians `[count]`: the loop's bounded jitter on top of a slow random walk."""
-        effects, now_s = self._effects, self.world.elapsed_s()
-        then_s, walk = self._walk
+        effects, (then_s, walk) = self._effects, self._walk
+        now_s = max(start_s, then_s)
         walk += self._rng.normal(0, np.deg2rad(effects.phase_walk_deg) * np.sqrt(now_s - then_s))
         self._walk = now_s, walk
         memory = np.exp(-2 * np.pi * effects.phase_noise_bandwidth_hz / self.spec.sample_rate_hz)

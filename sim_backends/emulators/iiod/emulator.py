@@ -1,0 +1,96 @@
+"""The server: a board, its description and a thread for each connection."""
+
+import socket
+from contextlib import AbstractContextManager
+from typing import Any, Literal
+
+from pydantic import Field
+
+from drivers.errors import InputError, unknown
+from drivers.settings import Settings
+from sim_backends.emulators.base import HOST, TcpServer
+from sim_backends.emulators.iiod.board import Board, Model
+from sim_backends.emulators.iiod.client import Client
+from sim_backends.emulators.iiod.tree import describe
+from sim_backends.emulators.iiod.wire import Wire
+from sim_backends.radio import SimRadio
+
+MODELS = {
+    "pluto": Model("PlutoSDR", 1, 1),
+    "ad9361": Model("AD9361 board", 1, 2),
+    "fmcomms5": Model("FMCOMMS5", 2, 2, adc="cf-ad9361-A"),
+}
+
+
+class IiodSettings(Settings):
+    """The keys of an emulated radio."""
+
+    port: int = Field(0, ge=0, le=65535)
+    chip: Literal["ad9363", "ad9364"] = "ad9364"  # what a Pluto is set to; it is sold as an AD9363
+    overflows: int = Field(0, ge=0)  # this many blocks, from the first, lose samples
+
+
+class IiodEmulator:
+    """Serves `device` as the board that `driver` expects.
+
+    To inject faults, set `board.overflows` or `hung`, or call `server.drop_clients()`.
+    """
+
+    Settings = IiodSettings
+    board: Board
+    server: TcpServer
+
+    def __init__(
+        self,
+        driver: str,
+        device: SimRadio,
+        settings: IiodSettings,
+        lock: AbstractContextManager[Any],
+    ) -> None:
+        if driver not in MODELS:
+            raise unknown("emulated radio", driver, MODELS)
+        spec, model = device.spec, MODELS[driver]
+        if max(spec.tx, spec.rx) > model.channels:
+            raise InputError(
+                f"{device.name} has {spec.tx} transmit and {spec.rx} receive channels, "
+                f"but {driver} has {model.channels} of each"
+            )
+        if settings.chip == "ad9363" and driver != "pluto":
+            raise InputError(f"{device.name}: only a pluto has an ad9363")
+        self.device, self.hung = device, False
+        self._model, self._settings, self._lock = model, settings, lock
+        self._chip = settings.chip if driver == "pluto" else "ad9361"
+        self._table: dict[str, Any] = {"driver": driver, "uri": "", **spec.model_dump()}
+        if spec.tx:
+            self._table["tx_gain_db"] = device.tx_gain_db
+        if spec.rx:
+            self._table["rx_gain_db"] = device.rx_gain_db
+
+    def start(self) -> dict[str, Any]:
+        """Power the board up, and return the bench-file table that reaches it."""
+        with self._lock:
+            self.board = Board(self._model, self._chip == "ad9363", self.device)
+        self.board.overflows = self._settings.overflows
+        facts = {
+            "hw_model": f"{self._model.title} ({self._chip.upper()})",
+            "hw_serial": self.device.identity()["serial"],
+            "ad9361-phy,model": self._chip,
+            "emulated": "metahil",
+        }
+        self._description = describe(facts, self.board.devices)
+        self.server = TcpServer(self._serve, self._settings.port)
+        return {**self._table, "uri": f"ip:{HOST}:{self.server.port}"}
+
+    def stop(self) -> None:
+        if hasattr(self, "server"):
+            self.server.stop()
+
+    def _serve(self, connection: socket.socket) -> None:
+        wire = Wire(connection)
+        client = Client(wire, self.board, self._description, self._lock)
+        try:
+            while (words := wire.words()) != ["EXIT"]:
+                if not self.hung:
+                    client.answer(words)
+        finally:
+            client.release()
