@@ -43,5 +43,10 @@ class SimAnalyzer(SimDevice):
         settled, transient = self.world.response(offsets_hz, self.spec.rx, self.spec.tx)
         self.world.spend(self._effects.sweep_s)
         cables = self._gain * np.exp(-2j * np.pi * frequencies_hz[:, None, None] * self._delay_s)
-        noise = complex_normal(self._noise, *settled.shape) * 10 ** (self._effects.noise_db / 20)
+        noise = self.floor(frequencies_hz)
         return cables * (settled if transient is None else settled + transient) + noise
+
+    def floor(self, frequencies_hz: np.ndarray) -> np.ndarray:
+        """What the receivers read with the source off, `[f, rx, tx]`."""
+        shape = len(frequencies_hz), self.spec.rx, self.spec.tx
+        return complex_normal(self._noise, *shape) * 10 ** (self._effects.noise_db / 20)

@@ -25,6 +25,7 @@ class LineServer:
     """Answers lines on a loopback socket, one line at a time over all its clients."""
 
     greeting = b""
+    terminator = b"\n"  # the last byte of a line
     one_client = False  # a new client displaces the last
 
     def __init__(self, port: int) -> None:
@@ -72,9 +73,10 @@ class LineServer:
             with contextlib.suppress(OSError):
                 previous.shutdown(socket.SHUT_RDWR)
         connection.sendall(self.greeting)
-        held = b""
-        with connection.makefile("rb") as stream:
-            while (data := stream.readline(_MAX_LINE_BYTES)).endswith(b"\n"):
+        held = pending = b""
+        while len(pending) < _MAX_LINE_BYTES and (chunk := connection.recv(4096)):
+            *lines, pending = (pending + chunk).split(self.terminator)
+            for data in lines:
                 line = data.decode(errors="replace").strip()
                 with self._busy:
                     self.received.append(line)

@@ -1,0 +1,1 @@
+"""Network analyzers and RF switches, through VISA."""

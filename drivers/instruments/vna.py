@@ -1,0 +1,234 @@
+"""Vector network analyzers: one driver for every family in the dialect table."""
+
+import re
+import time
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from drivers.contracts import Context
+from drivers.errors import DeviceError, InputError
+from drivers.instruments.dialects import DIALECTS, recognise
+from drivers.instruments.scpi import ScpiConnection
+from drivers.instruments.settings import VnaSettings
+from drivers.specs import AnalyzerSpec
+
+MAX_POINTS = 20_001
+_AXIS_HZ = 10.0  # frequencies are set in whole hertz, and some are read back to ten digits
+_POWER_DB = 0.06  # the coarsest step of a source is 0.1 dB
+_MAX_GAIN = 1e4  # beyond any amplifier in the path; SCPI's "not a number" is 9.91e37
+_POLL_S = 0.002
+
+
+class Vna:
+    """Triggers each sweep itself, and turns the source on only at the file's power.
+
+    The analyzer is not reset, so a calibration that is active on channel 1 stays in force.
+    """
+
+    Settings = VnaSettings
+
+    def __init__(self, name: str, settings: VnaSettings, context: Context) -> None:
+        self.name, self.settings = name, settings
+        self.spec = AnalyzerSpec(tx=len(settings.tx_ports), rx=len(settings.rx_ports))
+        self._carrier_hz = context.frequency_hz
+        self._link = ScpiConnection(name, settings)
+        self._identity: dict[str, str] = {}
+        self._dialect = DIALECTS[settings.dialect or "pna"]  # until *IDN? has answered
+        self._axis_hz = np.empty(0)
+        self._doubles: str | None = None  # a block's NumPy type, once its byte order is known
+        self._traces = [
+            {
+                "parameter": (parameter := f"S{rx}{tx}" if max(rx, tx) < 10 else f"S{rx}_{tx}"),
+                "trace": f"METAHIL_{parameter}",
+                "source": source,
+            }
+            for rx in settings.rx_ports
+            for source, tx in enumerate(settings.tx_ports, 1)
+        ]
+
+    def open(self) -> None:
+        self._identity, self._axis_hz, self._doubles = {}, np.empty(0), None
+        try:
+            self._link.open()
+            self._identify()
+            self.mute()
+            self._set_up()
+            self._set_axis(_axis_for(np.array([self._carrier_hz])))
+            self._confirm_stimulus()
+        except BaseException:
+            with suppress(DeviceError):
+                self.close()
+            raise
+
+    def close(self) -> None:
+        try:
+            self.mute()
+        finally:
+            self._link.close()
+
+    def identity(self) -> dict[str, str]:
+        return dict(self._identity)
+
+    def mute(self) -> None:
+        if not (self._link.is_open and self._identity):
+            return
+        for _ in range(2):  # the connection may have died unnoticed; a second try makes a new one
+            try:
+                self._link.send(*self._dialect.output_off)
+                if not self._link.truth(self._dialect.output):
+                    return
+                problem = f"{self.name}: it does not turn its source off"
+            except DeviceError as error:
+                problem = str(error)
+        raise DeviceError(f"{problem}. The RF output may still be on: turn it off by hand")
+
+    def sweep(self, frequencies_hz: np.ndarray) -> np.ndarray:
+        if not self._link.is_open:
+            raise DeviceError(f"{self.name}: the device is not open")
+        for last_try in (False, True):
+            try:
+                axis_hz = _axis_for(np.asarray(frequencies_hz, dtype=float))
+                return self._sweep(axis_hz)[-len(frequencies_hz) :]
+            except BaseException as error:
+                self._link.drop()
+                self.mute()
+                if not isinstance(error, DeviceError):
+                    raise
+                # A refused query only times out; the reason waits in the error queue.
+                reasons = [str(error), *self._link.errors()]
+                if last_try:
+                    raise DeviceError("; ".join(reasons)) from error
+        raise AssertionError("the last try returns or raises")
+
+    def _identify(self) -> None:
+        reply = self._link.query("*IDN?")
+        known = recognise(reply)
+        if (name := known or self.settings.dialect) is None:
+            raise DeviceError(
+                f"{self.name}: {reply!r} is not a known analyzer; if it takes the commands of "
+                f"one, set dialect ({', '.join(DIALECTS)})"
+            )
+        fields = (field.strip() for field in reply.split(",", 3))
+        self._identity = dict(zip(("maker", "model", "serial", "firmware"), fields, strict=False))
+        self._identity["dialect"] = name
+        if "emulated" in reply.lower():
+            self._identity["emulated"] = "yes"
+        self._dialect = DIALECTS[name]
+        self._link.error_queue = self._dialect.error_queue
+        if self.settings.dialect not in (None, name):
+            raise DeviceError(
+                f"{self.name}: dialect is {self.settings.dialect!r}, but {reply!r} speaks {name!r}"
+            )
+        if self._identity.get("serial") == "Not connected":
+            raise DeviceError(f"{self.name}: LibreVNA-GUI answers, but has no analyzer connected")
+
+    def _set_up(self) -> None:
+        dialect, link = self._dialect, self._link
+        link.send("*CLS")
+        link.command(*(line.format(sources=self.spec.tx) for line in dialect.setup))
+        if dialect.catalogue:
+            for trace in re.findall(r"\bMETAHIL_\w+", link.query(dialect.catalogue).upper()):
+                link.command(dialect.delete.format(trace=trace))
+        for fields in self._traces:
+            try:
+                link.command(*(line.format(**fields) for line in dialect.define))
+            except DeviceError as error:
+                raise DeviceError(f"{error}; check tx_ports and rx_ports") from error
+        link.command(
+            f"{dialect.power} {self.settings.power_dbm}",
+            f"{dialect.if_bandwidth} {self.settings.if_bandwidth_hz:.0f}",
+        )
+
+    def _set_axis(self, axis_hz: np.ndarray) -> None:
+        dialect, self._axis_hz = self._dialect, np.empty(0)
+        self._link.command(
+            f"{dialect.start} {axis_hz[0]:.0f}",
+            f"{dialect.stop} {axis_hz[-1]:.0f}",
+            f"{dialect.points} {len(axis_hz)}",
+        )
+        self._axis_hz = axis_hz
+
+    def _confirm_stimulus(self) -> None:
+        """Analyzers clamp a setting without a word, and anyone can touch the front panel."""
+        dialect, link = self._dialect, self._link
+        if abs((power := link.number(f"{dialect.power}?")) - self.settings.power_dbm) > _POWER_DB:
+            raise DeviceError(
+                f"{self.name}: its source is at {power:g} dBm, not {self.settings.power_dbm:g}; "
+                "power_dbm is outside its range, or the setting was changed on the analyzer"
+            )
+        if dialect.axis is None:
+            ends_hz = link.number(f"{dialect.start}?"), link.number(f"{dialect.stop}?")
+            self._check_axis(np.linspace(*ends_hz, int(link.number(f"{dialect.points}?"))))
+            return
+        if dialect.encoding == "block" and self._doubles is None:
+            # Makers disagree on which order SWAP means. Frequencies in the wrong one are absurd.
+            big_endian = link.block(dialect.axis, len(self._axis_hz), ">f8")
+            self._doubles = ">f8" if ((big_endian > 1) & (big_endian < 1e14)).all() else "<f8"
+        self._check_axis(self._values(dialect.axis, len(self._axis_hz)))
+
+    def _check_axis(self, actual_hz: np.ndarray) -> None:
+        wanted_hz = self._axis_hz
+        if len(actual_hz) != len(wanted_hz) or not np.allclose(actual_hz, wanted_hz, 0, _AXIS_HZ):
+            raise DeviceError(
+                f"{self.name}: it sweeps {_described(actual_hz)}, not {_described(wanted_hz)}; "
+                "that is outside its range, or the setting was changed on the analyzer"
+            )
+
+    def _sweep(self, axis_hz: np.ndarray) -> np.ndarray:
+        dialect, link = self._dialect, self._link
+        if not np.array_equal(axis_hz, self._axis_hz):
+            self.mute()
+            self._set_axis(axis_hz)
+        self._confirm_stimulus()
+        link.send(*dialect.output_on, *dialect.trigger)
+        # With a calibration on, every port drives in turn; a point takes a little over 1 / IFBW.
+        sweep_s = 2 * len(axis_hz) * (self.spec.tx + self.spec.rx) / self.settings.if_bandwidth_hz
+        deadline_s = time.monotonic() + (allowed_s := self.settings.timeout_s + sweep_s)
+        while not link.truth(dialect.finished, allowed_s):
+            if time.monotonic() > deadline_s:
+                raise DeviceError(f"{self.name}: the sweep did not finish in {allowed_s:.3g} s")
+            time.sleep(_POLL_S)
+        link.check("the sweep")  # a refused trigger would leave the last sweep to be read again
+        if dialect.output_on and not link.truth(dialect.output):
+            raise DeviceError(f"{self.name}: its source is off, so the sweep holds only noise")
+        traces = np.stack([self._trace(fields) for fields in self._traces], axis=-1)
+        link.check("reading the sweep")
+        if not ((np.abs(traces) < _MAX_GAIN).all() and traces.any(axis=0).all()):
+            raise DeviceError(f"{self.name}: the trace is empty or holds impossible values")
+        return traces.reshape(-1, self.spec.rx, self.spec.tx)
+
+    def _trace(self, fields: dict[str, Any]) -> np.ndarray:
+        *select, query = (line.format(**fields) for line in self._dialect.data)
+        self._link.send(*select)
+        width = 3 if self._dialect.encoding == "groups" else 2
+        columns = self._values(query, width * len(self._axis_hz)).reshape(-1, width).T
+        if width == 3:
+            self._check_axis(columns[0])
+        return columns[-2:].T.copy().view(complex)[:, 0]
+
+    def _values(self, query: str, count: int) -> np.ndarray:
+        if self._doubles:
+            return self._link.block(query, count, self._doubles)
+        return self._link.numbers(query, count)
+
+
+def _axis_for(frequencies_hz: np.ndarray) -> np.ndarray:
+    """The sweep that ends with these frequencies. Not every analyzer can sweep a single point."""
+    if frequencies_hz.ndim != 1 or not 1 <= len(frequencies_hz) <= MAX_POINTS:
+        raise InputError(f"a sweep takes a list of 1 to {MAX_POINTS} frequencies")
+    if not ((frequencies_hz > 1) & (frequencies_hz < 1e14)).all():
+        raise InputError("a sweep's frequencies must be positive and finite, in Hz")
+    start_hz, stop_hz = frequencies_hz[[0, -1]].round()
+    if len(frequencies_hz) == 1:
+        return np.array([stop_hz - 1, stop_hz])
+    axis_hz = np.linspace(start_hz, stop_hz, len(frequencies_hz))
+    if stop_hz <= start_hz or np.abs(axis_hz - frequencies_hz).max() > 1:
+        raise InputError("a sweep's frequencies must rise in even steps")
+    return axis_hz
+
+
+def _described(axis_hz: np.ndarray) -> str:
+    ends = " to ".join(f"{end_hz:.11g}" for end_hz in [*axis_hz[:1], *axis_hz[-1:]])
+    return f"{len(axis_hz)} points from {ends} Hz"

@@ -1,0 +1,74 @@
+"""A simulated analyzer behind a maker's SCPI socket."""
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+from pydantic import Field
+
+from drivers.errors import InputError
+from drivers.instruments.dialects import DialectName
+from drivers.instruments.settings import AnyCaseDialect, Ports
+from drivers.settings import Settings
+from sim_backends.analyzer import SimAnalyzer
+from sim_backends.emulators.librevna import LibreVna
+from sim_backends.emulators.scpi import ScpiServer
+from sim_backends.emulators.sweeper import Sweeper
+from sim_backends.emulators.vna_commands import Cmt, Family, Pna, Znb, Zva
+
+FAMILIES: dict[DialectName, type[Family]] = {
+    "pna": Pna,
+    "znb": Znb,
+    "zva": Zva,
+    "cmt": Cmt,
+    "librevna": LibreVna,
+}
+_POWER_DBM = -10.0  # within every family's range
+
+
+class VnaEmulatorSettings(Settings):
+    dialect: AnyCaseDialect = "pna"
+    tx_ports: Ports | None = None  # by default the first ones
+    rx_ports: Ports | None = None  # by default the first that are left
+    port: int = Field(0, ge=0, le=65535)
+    swap_is_big_endian: bool = False  # as some R&S manuals have it
+    block_line_feed: bool = True
+
+
+class VnaEmulator(ScpiServer):
+    """Serves one `SimAnalyzer`, whose `radiating` follows the emulated source."""
+
+    Settings = VnaEmulatorSettings
+
+    def __init__(
+        self,
+        driver: str,
+        device: SimAnalyzer,
+        settings: VnaEmulatorSettings,
+        lock: AbstractContextManager[Any],
+    ) -> None:
+        libre = settings.dialect == "librevna"
+        super().__init__(settings.port, error_queue=not libre)
+        tx = list(settings.tx_ports or range(1, device.spec.tx + 1))
+        rx = list(
+            settings.rx_ports
+            or [port for port in range(1, 129) if port not in tx][: device.spec.rx]
+        )
+        if (len(tx), len(rx)) != (device.spec.tx, device.spec.rx) or len({*tx, *rx}) < len(tx + rx):
+            raise InputError(
+                f"tx_ports and rx_ports must be {device.spec.tx} and {device.spec.rx} "
+                "different ports"
+            )
+        self._table = {"driver": driver, "tx_ports": tx, "rx_ports": rx, "power_dbm": _POWER_DBM}
+        self.sweeper = Sweeper(device, lock, tx, rx)
+        self.family = FAMILIES[settings.dialect](
+            self.sweeper, self.stopping, settings.swap_is_big_endian
+        )
+        self.learn(self.family.commands())
+        self.block_line_feed = settings.block_line_feed
+        if libre:
+            self.one_client, self.parameter_separator, self.reply_separator = True, " ", b"\n"
+
+    def start(self) -> dict[str, Any]:
+        resource = self.listen()
+        self.sweeper.set_output(True)
+        return {**self._table, "resource": resource}
