@@ -15,7 +15,8 @@ from urllib.parse import urlsplit
 from pydantic import Field, PositiveInt, model_validator
 
 from drivers.errors import DeviceError, InputError
-from drivers.settings import Settings
+from drivers.settings import Settings, parse
+from drivers.visa import VisaConnection, VisaSettings
 
 if sys.platform == "win32":
     _OS_ERRORS: tuple[type[Exception], ...] = (OSError,)
@@ -35,12 +36,14 @@ class LineError(DeviceError):
 
 
 class Transport:
-    """One line. Constructing it does no I/O."""
+    """One line. Constructing it does no I/O. Only a serial line has a `baud`."""
 
-    def __init__(self, address: str, timeout_s: float) -> None:
-        self.address, self.timeout_s = address, timeout_s
+    _errors = _OS_ERRORS
+
+    def __init__(self, address: str, timeout_s: float, baud: int | None = None) -> None:
+        self.address, self.timeout_s, self.baud = address, timeout_s, baud
+        self._busy_until_s = 0.0
         self._handle: Any = None
-        self._errors = _OS_ERRORS
 
     @property
     def is_open(self) -> bool:
@@ -62,6 +65,9 @@ class Transport:
 
     def send(self, data: bytes) -> None:
         """Hand `data` to the line in one write."""
+        if self.baud:
+            start_s = max(self._busy_until_s, time.monotonic())
+            self._busy_until_s = start_s + len(data) * BITS_PER_BYTE / self.baud
         with self._in_use():
             self._write(data)
 
@@ -80,7 +86,9 @@ class Transport:
             return self._pending()
 
     def flush(self) -> None:
-        """Wait until what was sent has crossed the line, where that can be known."""
+        """Wait until what was sent has crossed a serial line."""
+        # USB adapters report a write as done while they still hold it, so count its time.
+        time.sleep(max(self._busy_until_s - time.monotonic(), 0.0))
 
     def discard(self) -> None:
         """Drop whatever is arriving, so that no late reply answers the next request.
@@ -120,14 +128,7 @@ class Transport:
 class SerialTransport(Transport):
     """A port or a pyserial URL: 8 data bits, no parity, 1 stop bit, RTS asserted."""
 
-    def __init__(self, address: str, timeout_s: float, baud: int) -> None:
-        super().__init__(address, timeout_s)
-        self.baud = baud
-        self._busy_until_s = 0.0
-
-    def flush(self) -> None:
-        # USB adapters report a write as done while they still hold it, so count its time.
-        time.sleep(max(self._busy_until_s - time.monotonic(), 0.0))
+    baud: int
 
     def _connect(self) -> Any:
         import serial
@@ -154,8 +155,6 @@ class SerialTransport(Transport):
         return str(error)
 
     def _write(self, data: bytes) -> None:
-        start_s = max(self._busy_until_s, time.monotonic())
-        self._busy_until_s = start_s + len(data) * BITS_PER_BYTE / self.baud
         self._handle.write(data)
 
     def _read(self, count: int, timeout_s: float) -> bytes:
@@ -192,53 +191,64 @@ class TcpTransport(Transport):
         return self._read(_CHUNK, 0.0)
 
 
+class _VisaBytes(VisaConnection):
+    """Adds a serial resource's baud rate, and reads for which silence is an answer."""
+
+    def __init__(self, settings: VisaSettings, baud: int | None) -> None:
+        super().__init__("VISA", settings)
+        self._baud = baud
+
+    def listen(self, count: int, timeout_s: float) -> bytes:
+        with self._using("waiting for a reply") as resource:
+            import pyvisa
+
+            resource.timeout = max(timeout_s * 1e3, 1)
+            try:
+                return bytes(resource.read_bytes(count))
+            except pyvisa.VisaIOError as error:
+                if error.error_code != pyvisa.constants.StatusCode.error_timeout:
+                    raise
+                return b""
+
+    def _connect(self) -> None:
+        super()._connect()
+        if self._baud:
+            self._resource.baud_rate = self._baud
+
+
 class VisaTransport(Transport):
     """A VISA resource, used for raw bytes."""
 
-    def __init__(self, address: str, timeout_s: float, baud: int, library: str) -> None:
-        super().__init__(address, timeout_s)
-        self._baud, self._library = baud, library
+    _errors = (DeviceError,)
+
+    def __init__(self, settings: VisaSettings, baud: int) -> None:
+        is_serial = settings.resource.upper().startswith("ASRL")
+        super().__init__(settings.resource, settings.timeout_s, baud if is_serial else None)
+        self._connection = _VisaBytes(settings, self.baud)
 
     def discard(self) -> None:
-        # `clear()` misses a reply that has yet to arrive, and hangs once the peer has closed.
         self.close()
 
-    def _connect(self) -> Any:
-        import pyvisa
-
-        self._errors = (*_OS_ERRORS, pyvisa.Error)
-        # The manager is shared by the whole process, so it is never closed here.
-        manager = pyvisa.ResourceManager(self._library)
-        resource = manager.open_resource(self.address, open_timeout=round(self.timeout_s * 1e3))
-        if isinstance(resource, pyvisa.resources.SerialInstrument):
-            resource.baud_rate = self._baud
-            resource.end_input = pyvisa.constants.SerialTermination.none
-        return resource
+    def _connect(self) -> VisaConnection:
+        self._connection.open()
+        return self._connection
 
     def _write(self, data: bytes) -> None:
-        self._handle.timeout = self.timeout_s * 1e3
-        self._handle.write_raw(data)
+        self._connection.write_bytes(data)
 
     def _read(self, count: int, timeout_s: float) -> bytes:
-        import pyvisa
-
-        self._handle.timeout = max(timeout_s * 1e3, 1)
-        try:
-            return bytes(self._handle.read_bytes(count))
-        except pyvisa.VisaIOError as error:
-            if error.error_code != pyvisa.constants.StatusCode.error_timeout:
-                raise
-            return b""
+        return self._connection.listen(count, timeout_s)
 
     def _pending(self) -> bytes:
-        # An unprompted read is an error on GPIB and USBTMC. Stray bytes spoil the next reply.
-        return b""
+        if not (self.baud or self.address.upper().endswith("::SOCKET")):
+            return b""  # an unprompted read is an error on GPIB, USBTMC and VXI-11
+        return self._connection.listen(1, 0.0)
 
 
 class RetrySettings(Settings):
     """How long a driver waits for a reply, and how often it then tries again."""
 
-    timeout_s: float = Field(1.0, gt=0, le=60)
+    timeout_s: float = Field(1.0, ge=0.001, le=60)
     retries: int = Field(3, ge=0, le=20)
 
 
@@ -269,7 +279,8 @@ class LineSettings(RetrySettings):
     def transport(self) -> Transport:
         """The line, not yet open."""
         if self.resource is not None:
-            return VisaTransport(self.resource, self.timeout_s, self.baud, self.visa_library)
+            keys = self.model_dump(include=set(VisaSettings.model_fields))
+            return VisaTransport(parse(VisaSettings, keys, "VISA"), self.baud)
         if self.host is not None:
             return TcpTransport(self.host, int(str(self.port)), self.timeout_s)
         return serial_transport(str(self.port), self.timeout_s, self.baud)

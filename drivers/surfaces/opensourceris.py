@@ -21,11 +21,27 @@ BAUD = 115_200
 _ABANDON = b"\r\n"  # a line feed alone could commit a pending pattern
 _SERIAL_WAIT_S = 0.15  # firmware 1.0 is known only by its silence
 
+# Read by eye from Fig. 3 of the authors' paper (doi:10.1109/ISAP57493.2023.10389095).
+# GHz, OFF in dB, ON in dB, and ON's phase less OFF's in degrees.
+_RESPONSE = (
+    (5.15, -1.8, -4.8, 106),
+    (5.2, -1.9, -3.7, 103),
+    (5.3, -2.4, -2.6, 111),
+    (5.4, -3.6, -2.1, 131),
+    (5.53, -5.1, -1.8, 180),
+    (5.56, -5.2, -1.8, 193),
+    (5.7, -3.9, -2.1, 240),
+    (5.8, -2.5, -2.5, 260),
+    (5.875, -1.9, -3.2, 268),
+)
+
 
 def nominal_table(frequency_hz: float) -> CellTable:
-    """OFF and ON, from the published extremes. Calibration finds what the cells really do."""
-    step_deg = np.interp(frequency_hz, (5.15e9, 5.53e9, 5.875e9), (92.0, 180.0, 92.0))
-    return 10 ** (-5.2 / 20) + 0j, complex(10 ** (-4.8 / 20) * np.exp(1j * np.deg2rad(step_deg)))
+    """The published reflection of OFF and ON. Calibration finds what the cells really do."""
+    points_ghz, *curves = np.transpose(_RESPONSE)
+    off_db, on_db, step_deg = (np.interp(frequency_hz / 1e9, points_ghz, c) for c in curves)
+    on = 10 ** (on_db / 20) * np.exp(1j * np.deg2rad(step_deg))
+    return complex(10 ** (off_db / 20)), complex(on)
 
 
 class OpenSourceRisSettings(SurfaceSettings, RetrySettings):

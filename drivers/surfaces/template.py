@@ -9,7 +9,7 @@ from drivers.contracts import Context
 from drivers.specs import SurfaceSettings
 from drivers.surfaces.board import Board, ReplyError
 from drivers.surfaces.frames import FrameFormat, FrameSettings
-from drivers.transports import LineSettings, SerialTransport
+from drivers.transports import LineSettings
 
 _BOOT_S = 2.5  # an Arduino's bootloader takes up to two seconds
 
@@ -31,7 +31,7 @@ class TemplateBoard(Board):
         super().__init__(name, spec, settings.settle_s, settings.transport(), settings.retries)
         self._format = FrameFormat(settings, spec)
         # Opening a serial port can reset a board. One that never answers would lose frames unseen.
-        unseen = isinstance(self.line, SerialTransport) and not settings.reply
+        unseen = self.line.baud and not settings.reply
         usual_s = _BOOT_S if settings.greeting or unseen else 0.0
         self._boot_s = usual_s if settings.boot_s is None else settings.boot_s
 
@@ -40,11 +40,12 @@ class TemplateBoard(Board):
 
     def _greet(self) -> None:
         greeting, heard = self._format.text("greeting"), b""
+        if not greeting:
+            time.sleep(self._boot_s)
+            return
         deadline_s = time.monotonic() + self._boot_s
-        while (left_s := deadline_s - time.monotonic()) > 0:
+        while not heard.endswith(greeting) and (left_s := deadline_s - time.monotonic()) > 0:
             heard += self.line.read(1, left_s)
-            if greeting and heard.endswith(greeting):
-                return
 
     def _latch(self, codes: np.ndarray) -> None:
         text = self._format.text

@@ -13,7 +13,7 @@ from pydantic import Field, PositiveInt
 from drivers.settings import Settings
 from drivers.specs import SurfaceSpec
 from drivers.transports import BITS_PER_BYTE
-from sim_backends.emulators.lines import PtyLine, Rfc2217Line, SocketLine
+from sim_backends.emulators.cables import PtyLine, Rfc2217Line, SocketLine
 
 USUAL_LINE: Literal["pty", "socket"] = "socket" if sys.platform == "win32" else "pty"
 

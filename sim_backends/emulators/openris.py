@@ -10,7 +10,7 @@ from drivers.errors import InputError
 from drivers.surfaces.openris import TileSettings
 from sim_backends.emulators.base import HOST
 from sim_backends.emulators.board import BoardEmulator, BoardSettings, Cells
-from sim_backends.emulators.lines import SocketLine
+from sim_backends.emulators.cables import SocketLine
 
 _FRAME = 1025
 # What each of a cell's two digits adds to its code. Antennas see one polarisation.

@@ -11,7 +11,7 @@ from pydantic import PositiveInt
 from drivers.surfaces.frames import FrameFormat, FrameSettings, Text
 from sim_backends.emulators.base import HOST
 from sim_backends.emulators.board import USUAL_LINE, BoardEmulator, Cells, SerialBoardSettings
-from sim_backends.emulators.lines import SocketLine
+from sim_backends.emulators.cables import SocketLine
 
 _DIGITS = {"bit": (1, rb"[01]"), "hex": (4, rb"[0-9A-Fa-f]"), "byte": (8, rb".")}
 _MAX_NOISE = 4096  # bytes kept beyond the longest frame
