@@ -9,7 +9,7 @@ from pydantic import Field
 
 from drivers.errors import InputError
 from drivers.instruments.settings import PORT, SwitchCommands
-from sim_backends.emulators.lines import LineServer
+from sim_backends.emulators.dialogue import LineServer
 from sim_backends.emulators.scpi import ScpiError, ScpiServer
 from sim_backends.switch import SimSwitch
 

@@ -4,7 +4,7 @@ import pytest
 
 from drivers.contracts import Switch
 from drivers.errors import DeviceError, InputError
-from sim_backends.emulators.lines import LineServer
+from sim_backends.emulators.dialogue import LineServer
 from tests.instruments.rig import build, refused_resource
 
 OWN = {"select": "P{port}", "read_back": "P?", "read_back_reply": "at {port}", "terminator": "\r"}

@@ -12,7 +12,7 @@ from drivers.errors import DeviceError, InputError
 from drivers.settings import parse
 from drivers.visa import VisaConnection, VisaSettings
 from sim_backends.emulators.base import TcpServer
-from sim_backends.emulators.lines import LineServer
+from sim_backends.emulators.dialogue import LineServer
 from tests.instruments.rig import refused_resource
 
 SHORT_S = 0.05
