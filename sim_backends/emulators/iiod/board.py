@@ -163,7 +163,7 @@ class Board:
         ]
         radio.tx_gain_db = np.reshape(gains_db, (-1, 1))
         skewed = np.stack(
-            [np.roll(row, self._skew(channel)) for channel, row in enumerate(samples)]
+            [np.roll(row, -self._skew(channel)) for channel, row in enumerate(samples)]
         )
         radio.emit(skewed[: radio.spec.tx], until_s)
 
