@@ -38,7 +38,7 @@ class LineError(DeviceError):
 class Transport:
     """One line. Constructing it does no I/O. Only a serial line has a `baud`."""
 
-    _errors = _OS_ERRORS
+    _errors: tuple[type[Exception], ...] = _OS_ERRORS
 
     def __init__(self, address: str, timeout_s: float, baud: int | None = None) -> None:
         self.address, self.timeout_s, self.baud = address, timeout_s, baud
@@ -52,9 +52,10 @@ class Transport:
     def open(self) -> None:
         """Connect, unless already connected."""
         if self._handle is None:
+            errors: tuple[type[Exception], ...] = (*self._errors, ValueError)
             try:
                 self._handle = self._connect()
-            except (*self._errors, ValueError) as error:
+            except errors as error:
                 raise LineError(f"cannot open {self.address}: {self._why(error)}") from error
 
     def close(self) -> None:
@@ -209,6 +210,8 @@ class _VisaBytes(VisaConnection):
                 if error.error_code != pyvisa.constants.StatusCode.error_timeout:
                     raise
                 return b""
+            finally:
+                resource.timeout = self.settings.timeout_s * 1e3  # it also limits writes
 
     def _connect(self) -> None:
         super()._connect()

@@ -23,6 +23,7 @@ from drivers.surfaces import opensourceris
 from hil import config
 from hil.bench import Bench
 from hil.bench.file import DEVICE_TABLES
+from sim_backends.emulators.base import ADDRESS_KEYS, settings_like
 from sim_backends.surface import SimSurface
 from sim_backends.world import World
 
@@ -39,7 +40,6 @@ EMULATORS = {
     "switch": {"visa": "switch:SwitchEmulator"},
 }
 _RADIO_CHANNELS = {"pluto": 1, "ad9361": 2, "fmcomms5": 4}
-_ADDRESS_KEYS = {"port", "host", "resource", "uri"}
 _ANTENNA_SPACING_M = 0.2
 
 Table = dict[str, Any]
@@ -137,11 +137,8 @@ class Emulation:
             problem = unknown(f"{kind} emulator", driver, EMULATORS[kind])
             raise InputError(f"{source}: {name}: {problem}")
         emulator = pkgutil.resolve_name(f"sim_backends.emulators.{EMULATORS[kind][driver]}")
-        if not simulated:
-            # The emulator speaks as the file says its device does: frame, dialect, baud rate.
-            shared = table.keys() & emulator.Settings.model_fields.keys() - _ADDRESS_KEYS
-            options = {key: table[key] for key in shared} | options
-        settings = parse(emulator.Settings, options, source, place)
+        real = {} if simulated else table
+        settings = settings_like(emulator.Settings, real, options, source, place)
         try:
             self.emulators[name] = emulator(driver, device, settings, self._lock)
         except InputError as error:
@@ -152,7 +149,8 @@ class Emulation:
         if not self._bench.file.simulated:
             real: Any = self._bench.devices[name]
             if kind == "surface":
-                return SimSurface(name, _Like.model_construct(known=real.spec), self._context)
+                like = _Like(rows=real.spec.rows, cols=real.spec.cols, known=real.spec)
+                return SimSurface(name, like, self._context)
             keys = _keys_of(kind, registry.SIMULATED)
             known = {**table, **real.spec.model_dump()}
             table = {key: known[key] for key in keys & known.keys()}
@@ -212,12 +210,12 @@ def _lowered(table: Mapping[str, Any], source: str) -> Table:
 def _readdressed(table: Table, served: Table) -> Table:
     """`table` with the addresses of `served` in place of its own, in a stack's boards too."""
     table = _lowered(table, "bench")
-    kept = {key: value for key, value in table.items() if key not in _ADDRESS_KEYS}
+    kept = {key: value for key, value in table.items() if key not in ADDRESS_KEYS}
     if "boards" in served:
         boards = zip(table["boards"], served["boards"], strict=True)
         kept["boards"] = [_readdressed(*pair) for pair in boards]
         kept["common"] = _readdressed(table.get("common", {}), {})
-    return kept | {key: served[key] for key in served if key in _ADDRESS_KEYS}
+    return kept | {key: served[key] for key in served if key in ADDRESS_KEYS}
 
 
 def _anchored(value: Any, folder: Path) -> Any:

@@ -66,6 +66,12 @@ class Board:
         self._confirmed(latch, self._restore)
 
     def check(self) -> bool:
+        self._audit()
+        held, self._held = self._held, True
+        return held
+
+    def _audit(self) -> None:
+        """Make sure that the board still holds its pattern, and restore it if not."""
         self._require_open()
 
         def verify() -> None:
@@ -74,8 +80,6 @@ class Board:
                 self._verify(self._codes)
 
         self._confirmed(verify, self._restore)
-        held, self._held = self._held, True
-        return held
 
     def _latch(self, codes: np.ndarray) -> None:
         """Send valid `codes` `[layers, rows, cols]`, and wait for the board to confirm them."""

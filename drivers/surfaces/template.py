@@ -38,6 +38,11 @@ class TemplateBoard(Board):
     def identity(self) -> dict[str, str]:
         return {**super().identity(), "model": "template board"}
 
+    def write(self, codes: np.ndarray) -> None:
+        if self._format.settings.query and not self._format.settings.greeting:
+            self._audit()  # the new pattern would hide a silent reset for good
+        super().write(codes)
+
     def _greet(self) -> None:
         greeting, heard = self._format.text("greeting"), b""
         if not greeting:

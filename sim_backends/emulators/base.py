@@ -3,10 +3,13 @@
 import contextlib
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
+from drivers.settings import parse
+
 HOST = "127.0.0.1"
+ADDRESS_KEYS = {"port", "host", "resource", "uri"}  # of a real driver's table
 
 
 class Emulator(Protocol):
@@ -22,6 +25,19 @@ class Emulator(Protocol):
 
     def stop(self) -> None:
         """Stop serving and drop every client."""
+
+
+def settings_like(
+    model: Any, table: Mapping[str, Any], options: Mapping[str, Any], source: str, place: str = ""
+) -> Any:
+    """An emulator's settings: `options`, over what a real driver's `table` says of its device.
+
+    A key that both have, such as a dialect or a baud rate, means the same in both. The model may
+    infer more through a static method `implied_by(table)`.
+    """
+    shared = {key: table[key] for key in table.keys() & model.model_fields.keys() - ADDRESS_KEYS}
+    implied = model.implied_by(table) if hasattr(model, "implied_by") else {}
+    return parse(model, {**implied, **shared, **options}, source, place)
 
 
 class TcpServer:

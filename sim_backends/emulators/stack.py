@@ -7,8 +7,8 @@ import numpy as np
 from pydantic import Field
 
 from drivers.errors import InputError, unknown
-from drivers.settings import parse
 from drivers.surfaces.stack import BoardTables
+from sim_backends.emulators.base import settings_like
 from sim_backends.emulators.openris import OpenRisEmulator
 from sim_backends.emulators.opensourceris import OpenSourceRisEmulator
 from sim_backends.emulators.template import TemplateEmulator
@@ -69,9 +69,7 @@ class StackEmulator:
             if name not in _BOARDS:
                 raise unknown("board emulator", name, _BOARDS)
             board = _BOARDS[name]
-            shared = table.keys() & board.Settings.model_fields.keys() - {"port"}
-            options = {key: table[key] for key in shared} | options
-            parsed = parse(board.Settings, options, f"layer {index}")
+            parsed = settings_like(board.Settings, table, options, f"layer {index}")
             self.boards.append(board(name, _Layer(device, index), parsed, lock))
 
     def start(self) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """A home-made board that takes whatever frame its settings describe."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, Literal
 
@@ -24,6 +24,11 @@ class TemplateEmulatorSettings(SerialBoardSettings, FrameSettings):
     baud: PositiveInt = 115_200
     encoding: Literal["hex", "bit", "decimal", "byte"] = "hex"
     reply: Text = "OK\n"
+
+    @staticmethod
+    def implied_by(table: Mapping[str, Any]) -> dict[str, str]:
+        """The kind of line that the driver's address names."""
+        return {"line": "tcp" if "host" in table else "visa" if "resource" in table else USUAL_LINE}
 
 
 class TemplateEmulator(BoardEmulator):
