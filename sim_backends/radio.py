@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from pydantic import Field, PositiveFloat
@@ -187,10 +188,14 @@ class SimRadio(SimDevice):
         amplified = field * 10 ** ((self.rx_gain_db - RX_FULL_SCALE_DBM) / 20)
         return self._quantise(self._skew(amplified) + self._dc)
 
+    @cached_property
+    def _max_delay_s(self) -> float:
+        return self.world.max_delay_s
+
     def _channel(self, source: "SimRadio") -> tuple[np.ndarray, np.ndarray | None]:
         """Port to port `[nodes, rx, tx]`: the room, the leakage and any reference cable."""
         context = self.world.context
-        nodes_hz = band.nodes_hz(self.spec.sample_rate_hz, self.world.max_delay_s)
+        nodes_hz = band.nodes_hz(self.spec.sample_rate_hz, self._max_delay_s)
         cabled = int(context.antennas.reference_channel)
         settled, transient = self.world.response(
             nodes_hz + source._tx_frequency_hz - context.frequency_hz,

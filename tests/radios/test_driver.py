@@ -2,6 +2,7 @@
 
 import itertools
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import iio
@@ -186,6 +187,17 @@ def test_the_wrong_driver_names_the_right_one(rig_of, board, driver):
     with pytest.raises(DeviceError, match=f'set driver = "{board}"'):
         rig.radio(driver=driver).open()
     rig.assert_off()
+
+
+def test_old_firmware_is_named(rig_of, mocker):
+    device = Chip.device
+
+    def without_loopback(chip, name):
+        return replace(device(chip, name), debug={})
+
+    mocker.patch.object(Chip, "device", without_loopback)
+    with pytest.raises(DeviceError, match="no attribute 'loopback'; update its firmware"):
+        rig_of().radio().open()
 
 
 def test_an_absent_radio_is_named_with_the_cause(rig):
