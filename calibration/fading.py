@@ -1,0 +1,102 @@
+"""A statistical channel: Ricean links to and from ideal surfaces, with a fade for each block."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import torch
+from pydantic import Field, PositiveFloat
+from torch import Tensor, nn
+
+from calibration.models.nominal import has_geometry, line_of_sight
+from calibration.stack import Stack
+from calibration.states import States, states_of
+from drivers.errors import InputError
+from drivers.layout import Layout
+from drivers.seeds import derive, stream
+from drivers.settings import Settings
+from drivers.specs import Antennas, SurfaceSettings, SurfaceSpec
+
+
+class FadingSettings(Settings):
+    """An experiment's `[fading]` table."""
+
+    frequency_hz: PositiveFloat
+    antennas: Antennas
+    surfaces: dict[str, SurfaceSettings] = Field(min_length=1)
+    snr_db: float = Field(20.0, ge=-100, le=200)  # at each receive port, under random phases
+    ricean_k_db: float = Field(10.0, ge=-100, le=200)
+    fresh: bool = True  # a new fade for each block, or one for the whole run
+    continuous: bool = False  # cells take any phase, whatever their bits
+
+    def layout(self, folder: Path = Path()) -> Layout:
+        """One tone, between the antennas that the table places."""
+        layout = Layout(
+            frequency_hz=self.frequency_hz,
+            tx=max(1, len(self.antennas.tx_m)),
+            rx=max(1, len(self.antennas.rx_m)),
+            surfaces={n: s.spec(self.frequency_hz, folder) for n, s in self.surfaces.items()},
+            antennas=self.antennas,
+        )
+        if not has_geometry(layout):
+            raise InputError("a fading model needs fading.antennas.tx_m and fading.antennas.rx_m")
+        return layout
+
+
+class _Route(nn.Module):
+    into: Tensor  # [tones, tx, cells]
+    out: Tensor  # [tones, rx, cells]
+
+    def __init__(self, layout: Layout, spec: SurfaceSpec) -> None:
+        super().__init__()
+        self.stack = Stack(spec, layout.wavelength_m)
+        for name, layer, ends_m in (
+            ("into", 0, layout.antennas.tx_m),
+            ("out", -1, layout.antennas.rx_m),
+        ):
+            link = line_of_sight(layout, spec, layer, np.array(ends_m))
+            self.register_buffer(name, torch.tensor(link, dtype=torch.complex64))
+
+
+class RiceanModel(nn.Module):
+    """Scaled so that unit transmit power gives unit received power under random phases."""
+
+    def __init__(self, layout: Layout, ricean_k_db: float, fresh: bool, seed: int) -> None:
+        super().__init__()
+        self.layout, self.fresh = layout, fresh
+        self._scattered = 1 / (1 + 10 ** (ricean_k_db / 10))
+        self.routes = nn.ModuleList(_Route(layout, spec) for spec in layout.surfaces.values())
+        generator = torch.Generator().manual_seed(derive(seed, "fade"))
+        if not fresh:
+            for link in (b for name, b in self.named_buffers() if name.endswith(("into", "out"))):
+                link.copy_(self._fade(link, 1, generator)[0])
+        self._gain = 1.0
+        largest = max(spec.cells for spec in layout.surfaces.values())
+        draws = [
+            self(
+                states_of(layout.random_codes(1, stream(seed, "level", index)), layout),
+                1,
+                generator,
+            )
+            for index in range(max(4, min(256, 2**16 // largest)))
+        ]
+        self._gain = float(torch.cat(draws).abs().square().mean()) ** -0.5
+
+    def forward(self, states: States, blocks: int, generator: torch.Generator) -> Tensor:
+        """The response `[blocks or 1, tones, rx, tx]`."""
+        parts = []
+        for name, route in zip(self.layout.surfaces, self.routes, strict=True):
+            assert isinstance(route, _Route)
+            into, out = (
+                self._fade(link, blocks, generator) if self.fresh else link[None]
+                for link in (route.into, route.out)
+            )
+            fields = route.stack(into.flatten(1, 2), states[name].response)
+            parts.append(out @ fields.unflatten(1, into.shape[1:3]).transpose(2, 3))
+        return self._gain * sum(parts[1:], parts[0])
+
+    def _fade(self, sight: Tensor, blocks: int, generator: torch.Generator) -> Tensor:
+        draws = torch.randn(
+            (blocks, *sight.shape), dtype=sight.dtype, device=sight.device, generator=generator
+        )
+        return math.sqrt(1 - self._scattered) * sight + math.sqrt(self._scattered) * draws

@@ -1,0 +1,1 @@
+"""Fitting channel models to measurements."""

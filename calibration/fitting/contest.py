@@ -1,0 +1,170 @@
+"""Fitting the candidate models to the same probes, and picking one on patterns that none saw."""
+
+import copy
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from calibration.fitting import starts
+from calibration.fitting.coverage import coverage
+from calibration.fitting.data import Data, Part, parts, robust_mean
+from calibration.fitting.descent import LINKS, Stage, descend
+from calibration.fitting.linear import fit_affine
+from calibration.fitting.recipes import MAX_FIELDS, ModelName, Recipe, batch_size, recipes
+from calibration.fitting.scoring import decibels, noise_floor_db
+from calibration.measurements import Measurements
+from calibration.models import Affine, Model, Network
+from calibration.models.network import MAX_LEVELS_BY_STATE
+from drivers.errors import InputError
+from drivers.progress import progress
+from drivers.seeds import derive
+
+MAX_AFFINE_VALUES = 2**26  # probes times features
+_WORTHWHILE_DB = 0.2  # a richer model must win by this much
+_AT_FLOOR_DB = 0.5
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A fitted candidate, and its error on the validation patterns."""
+
+    name: str
+    model: Model
+    error_db: float
+    recipe: Recipe | None = None
+
+
+class Contest:
+    """One set of measurements, split for fitting. `effort` scales every stage's steps."""
+
+    def __init__(
+        self, measurements: Measurements, seed: int, device: str, effort: float = 1.0
+    ) -> None:
+        self.layout = measurements.layout
+        self.effort = effort
+        self.generator = torch.Generator(device).manual_seed(derive(seed, "fit"))
+        part = parts(measurements.patterns)[measurements.pattern]
+        train = measurements.rows(part == Part.TRAIN)
+        self.train = Data.of(train, device)
+        self.validation = Data.of(measurements.rows(part == Part.VALIDATE), device)
+        self.both = Data.of(measurements.rows(part != Part.HELD_OUT), device)
+        self.floor_db = noise_floor_db(measurements.rows(part != Part.HELD_OUT))
+        if (
+            len(train) * (cells := sum(s.layers * s.cells for s in self.layout.surfaces.values()))
+            > MAX_AFFINE_VALUES
+        ):
+            raise InputError(
+                f"{len(train)} probes of {cells} cells are past a fit's limit of "
+                f"{MAX_AFFINE_VALUES:,} cell values"
+            )
+        self._affine = Affine(self.layout).requires_grad_(False).to(device)
+        rank = fit_affine(self._affine, self.train, self.generator)
+        self.coverage = coverage(measurements, rank, train.patterns)
+        self.entries: list[Entry] = []
+
+    @property
+    def best(self) -> Entry:
+        """The winner so far. Entries come simplest first, and a tie goes to the simpler."""
+        best = self.entries[0]
+        for entry in self.entries:
+            if entry.error_db < best.error_db - _WORTHWHILE_DB:
+                best = entry
+        return best
+
+    def enter(self, name: str, model: Model, recipe: Recipe | None = None) -> None:
+        """Score a fitted model."""
+        with torch.no_grad():
+            error = robust_mean(self.validation.errors(model)) / self.both.level() ** 2
+        self.entries.append(Entry(name, model, decibels(error.nan_to_num(1e9).item()), recipe))
+
+    def enter_affine(self, wanted: ModelName) -> None:
+        """Enter the closed-form models."""
+        if wanted in ("auto", "affine"):
+            self.enter("affine", self._affine)
+        specs = self.layout.surfaces.values()
+        useful = (
+            self.train.phase == "known"
+            and all(spec.layers == 1 and spec.levels <= MAX_LEVELS_BY_STATE for spec in specs)
+            and len(self.train) * sum(s.cells * (s.levels - 1) for s in specs) <= MAX_AFFINE_VALUES
+        )
+        if useful and (
+            wanted == "affine by state" or (wanted == "auto" and any(s.levels > 2 for s in specs))
+        ):
+            model = (
+                Affine(self.layout, by_state=True).requires_grad_(False).to(self.generator.device)
+            )
+            fit_affine(model, self.train, self.generator)
+            self.enter("affine by state", model)
+
+    def enter_networks(self, wanted: ModelName) -> None:
+        """Enter the network models, until one reaches the noise floor."""
+        values = self.train.response.numel()
+        for name, recipe in recipes(self.layout, values, self.coverage.groups).items():
+            if wanted not in ("auto", name) or (wanted == "auto" and self._at_floor()):
+                continue
+            model = self._network(recipe)
+            starts.start_from_affine(model, self._affine, self.generator)
+            self.descend(model, recipe.stages, f"Fitting {name}")
+            self.enter(name, model, recipe)
+
+    def enter_widened(self, narrow: Entry) -> None:
+        """Enter, on every tone, a network model that was fitted to one."""
+        assert narrow.recipe
+        assert isinstance(narrow.model, Network)
+        if self.layout.tones * self.layout.tx > MAX_FIELDS:
+            return
+        model, finish = self._network(narrow.recipe), narrow.recipe.finish
+        starts.spread_over_tones(model, narrow.model, self.validation)
+        links = replace(
+            finish, free=LINKS, steps=250, orders=min(finish.orders, 2), rate=1.5, end=0.1
+        )
+        self.descend(model, [links, finish], f"Fitting {narrow.name} on every tone")
+        self.enter(narrow.name, model, narrow.recipe)
+
+    def enter_updated(self, name: str, old: Model) -> None:
+        """Enter a model of the same bench from before, moved only as far as the probes demand."""
+        model = copy.deepcopy(old).to(self.generator.device)
+        starts.move_to_opening(model, self.train)
+        if isinstance(model, Network):
+            centres = {key: value.clone() for key, value in model.named_parameters()}
+            orders = model.options["orders"]
+            stages = [Stage(LINKS, 300, orders, 1.5, 0.2), Stage(LINKS, 300, orders, 0.3)]
+            self.descend(model, stages, f"Updating {name}", centres=centres)
+        elif isinstance(model, Affine):
+            fit_affine(model, self.train, self.generator, update=True)
+        self.enter(f"{name}, updated", model)
+
+    def finish(self, entry: Entry) -> Model:
+        """The winner, refitted with the validation patterns as well."""
+        if isinstance(entry.model, Network) and entry.recipe:
+            stage = replace(entry.recipe.finish, rate=entry.recipe.finish.rate * 0.6)
+            self.descend(entry.model, [stage], "Finishing the fit", self.both)
+        elif isinstance(entry.model, Affine) and not entry.name.endswith("updated"):
+            fit_affine(entry.model, self.both, self.generator, update=self.both.phase != "known")
+        return entry.model
+
+    def descend(
+        self,
+        model: Network,
+        stages: Iterable[Stage],
+        title: str,
+        data: Data | None = None,
+        centres: Mapping[str, Tensor] | None = None,
+    ) -> None:
+        """Run `stages` on the training patterns, or on `data`."""
+        batch = batch_size(self.layout)
+        scaled = [replace(s, steps=round(s.steps * self.effort), batch=batch) for s in stages]
+        with progress(title, sum(stage.steps for stage in scaled)) as tick:
+            for stage in scaled:
+                descend(
+                    model, data or self.train, self.validation, stage, self.generator, tick, centres
+                )
+
+    def _network(self, recipe: Recipe) -> Network:
+        model = Network(self.layout, recipe.coupling, recipe.finish.orders)
+        return model.requires_grad_(False).to(self.generator.device)
+
+    def _at_floor(self) -> bool:
+        return self.floor_db is not None and self.best.error_db < self.floor_db + _AT_FLOOR_DB

@@ -1,0 +1,65 @@
+"""What a set of probes can and cannot determine, in plain words."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from calibration.measurements import Measurements
+from drivers.errors import InputError
+
+MIN_PATTERNS = 20
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """`groups` counts the sets of cells that the probes moved apart from one another."""
+
+    groups: int
+    complete: bool  # every cell's own effect is determined
+    notes: list[str]
+
+
+def coverage(measurements: Measurements, rank: int, fitted_patterns: int) -> Coverage:
+    """Judge probes whose cell responses span `rank` dimensions over `fitted_patterns`."""
+    codes = np.hstack([c.reshape(len(c), -1) for c in measurements.codes.values()])
+    cells = codes.shape[1]
+    moving = codes[:, (codes != codes[0]).any(axis=0)]
+    groups = len({column.tobytes() for column in moving.T})
+    stacked = any(spec.layers > 1 for spec in measurements.layout.surfaces.values())
+    notes = []
+    if still := cells - moving.shape[1]:
+        notes.append(f"{still} of the {cells} cells never change, so their effect is unknown.")
+    if groups < moving.shape[1]:
+        notes.append(
+            f"The cells change only in {groups} groups, such as whole columns. The twin knows each "
+            "group's joint effect, not a single cell's: trust it only on patterns of that kind."
+        )
+    if rank < groups and fitted_patterns > rank + 1:
+        notes.append(
+            f"The patterns span only {rank} of {groups} independent directions, so the twin cannot "
+            "predict a pattern that is not a combination of them."
+        )
+    elif rank < groups and not stacked:
+        notes.append(
+            f"{fitted_patterns} fitted patterns cannot determine {groups} cells: about "
+            f"{1 - rank / groups:.0%} of their effect is unknown. Take at least {3 * groups // 2}."
+        )
+    for name, spec in measurements.layout.surfaces.items():
+        if (seen := len(np.unique(measurements.codes[name]))) < spec.levels:
+            notes.append(f"{name} took {seen} of its {spec.levels} codes; the others are assumed.")
+    if measurements.phase == "power":
+        notes.append("Fitted to power alone: the twin's magnitudes hold, and its phases do not.")
+    elif measurements.phase != "known":
+        notes.append(f"The phase was unknown {measurements.phase}, and is so in the twin.")
+    return Coverage(groups, not still and groups == cells and (stacked or rank >= cells), notes)
+
+
+def require_enough(measurements: Measurements) -> None:
+    """Refuse probes that can determine nothing."""
+    if measurements.patterns < MIN_PATTERNS:
+        raise InputError(
+            f"{measurements.patterns} distinct patterns cannot both fit a twin and score it; "
+            f"take at least {MIN_PATTERNS}, and best a few times the number of cells"
+        )
+    if (measurements.response == measurements.response[0]).all():
+        raise InputError("the response is the same for every pattern, so there is nothing to fit")

@@ -1,0 +1,168 @@
+"""From measurements to a scored twin."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from calibration.fitting import scoring
+from calibration.fitting.contest import Contest
+from calibration.fitting.coverage import MIN_PATTERNS, require_enough
+from calibration.fitting.data import Part, outliers, parts, row_power
+from calibration.fitting.recipes import ModelName
+from calibration.measurements import Measurements
+from calibration.models import Model
+from calibration.twin import Scores, Twin
+from drivers.errors import InputError
+from drivers.progress import quietly
+
+REFERENCE_PATTERNS = 16
+_SURVEY_EFFORT = 0.4
+_POOR_DB = -6.0
+_STILL_GOOD_DB = 3.0  # an updated twin this close to its old error needs no fresh rival
+
+Curve = Sequence[tuple[int, float]]
+
+
+def survey_sizes(patterns: int) -> list[int]:
+    """The smaller numbers of patterns at which the error is charted."""
+    return [size for size in (patterns // 4, patterns // 2) if size >= 2 * MIN_PATTERNS]
+
+
+def survey(
+    measurements: Measurements, model: ModelName = "auto", seed: int = 0, device: str = "cpu"
+) -> tuple[float, float | None]:
+    """A quick fit to the middle tone: its validation error and the noise floor, in dB."""
+    with quietly():
+        contest = _on_one_tone(measurements, model, seed, device, _SURVEY_EFFORT)
+    return contest.best.error_db, contest.floor_db
+
+
+def fit(
+    measurements: Measurements,
+    model: ModelName = "auto",
+    seed: int = 0,
+    device: str = "cpu",
+    *,
+    start: Twin | None = None,
+    curve: Curve | None = None,
+) -> Twin:
+    """Fit a twin. By default the model is the one that does best on validation patterns.
+
+    `start` is an older twin of the same bench, which lets far fewer probes do. `curve` is the error
+    against probes so far; without it, it is measured here on the first probes.
+    """
+    require_enough(measurements)
+    contest = None
+    if start is not None:
+        contest, curve = _updated(measurements, start, seed, device), ()
+    if contest is None or not _still_good(contest, start):
+        if curve is None:
+            sizes = survey_sizes(measurements.patterns)
+            firsts = (measurements.rows(measurements.pattern < size) for size in sizes)
+            curve = [(first.patterns, survey(first, model, seed, device)[0]) for first in firsts]
+        earlier = contest.entries if contest else []
+        contest = narrow = _on_one_tone(measurements, model, seed, device, 1.0)
+        curve = [*curve, (measurements.patterns, narrow.best.error_db)]
+        if measurements.layout.tones > 1:
+            contest = Contest(measurements, seed, device)
+            contest.enter_affine(model)
+            if narrow.best.recipe:
+                contest.enter_widened(narrow.best)
+        contest.entries += earlier
+        tried = [*narrow.entries, *contest.entries]
+    else:
+        tried = contest.entries
+    if not contest.entries:
+        raise InputError(f"the {model} model cannot be fitted on this many tones and ports")
+    winner = contest.best
+    fitted = contest.finish(winner)
+    wrong = _outliers(fitted, measurements)
+    notes = contest.coverage.notes if start is None else []
+    if winner.error_db > _POOR_DB:
+        notes.append(
+            "The twin explains little of how the response varies. The probes are too few or too "
+            "noisy, or the surface does not move the channel."
+        )
+    trusted = (contest.coverage.complete or start is not None) and winner.error_db < -12
+    scores = Scores(
+        model=winner.name,
+        probes=measurements.patterns,
+        noise_floor_db=scoring.noise_floor_db(measurements),
+        candidates={entry.name: entry.error_db for entry in tried},
+        curve=tuple(curve or ()),
+        stuck_cells=scoring.stuck_cells(fitted) if trusted else {},
+        geometry=scoring.geometry(fitted),
+        notes=tuple(notes),
+        outliers=int(wrong.sum()),
+        **_held_out_errors(fitted, measurements, wrong),
+    )
+    return Twin(fitted, scores, _references(measurements, wrong))
+
+
+def _on_one_tone(
+    measurements: Measurements, model: ModelName, seed: int, device: str, effort: float
+) -> Contest:
+    contest = Contest(measurements.tone(measurements.layout.tones // 2), seed, device, effort)
+    contest.enter_affine(model)
+    contest.enter_networks(model)
+    if not contest.entries:
+        raise InputError(f"the {model} model does not suit these surfaces, or this few probes")
+    return contest
+
+
+def _updated(measurements: Measurements, start: Twin, seed: int, device: str) -> Contest:
+    start.layout.require_same(measurements.layout, "the old twin")
+    contest = Contest(measurements, seed, device)
+    contest.enter_updated(start.scores.model.removesuffix(", updated"), start.model)
+    return contest
+
+
+def _still_good(contest: Contest, start: Twin | None) -> bool:
+    before_db = start.scores.nmse_db if start else None
+    return before_db is not None and contest.best.error_db < before_db + _STILL_GOOD_DB
+
+
+def _is_held_out(measurements: Measurements) -> np.ndarray:
+    return parts(measurements.patterns)[measurements.pattern] == Part.HELD_OUT
+
+
+def _outliers(model: Model, measurements: Measurements) -> np.ndarray:
+    predicted = model.predict(measurements.codes)
+    residual = scoring.comparable(measurements.response, predicted, measurements.phase) - predicted
+    errors = row_power(torch.tensor(residual))
+    # An overfitted model's tiny training errors must not make every other probe an outlier.
+    return outliers(errors, errors[_is_held_out(measurements)].median()).numpy()
+
+
+def _held_out_errors(model: Model, measurements: Measurements, wrong: np.ndarray) -> dict[str, Any]:
+    held = _is_held_out(measurements)
+    held_out, phase = measurements.rows(held), measurements.phase
+    measured, predicted = held_out.response, model.predict(held_out.codes)
+    facts: dict[str, Any] = {"held_out": held_out.patterns}
+    if scoring.magnitudes_only(measured, phase):
+        ratio = np.abs(predicted).clip(1e-30) / np.abs(measured).clip(1e-30)
+        error_db = np.abs(20 * np.log10(ratio))
+        facts["rmse_db"] = float(np.sqrt(np.mean(error_db**2)))
+        facts["median_error_db"] = float(np.median(error_db))
+        return facts
+    facts["nmse_db"] = scoring.nmse_db(measured, predicted, phase)
+    facts["nominal_nmse_db"] = scoring.nominal_nmse_db(measurements.rows(~held), held_out)
+    if wrong[held].any():
+        sound = ~wrong[held]
+        facts["nmse_db_without_outliers"] = scoring.nmse_db(
+            measured[sound], predicted[sound], phase
+        )
+    return facts
+
+
+def _references(measurements: Measurements, wrong: np.ndarray) -> Measurements:
+    """Patterns that are not faint, and held-out ones first, so that a check on them is fair."""
+    _, first = np.unique(measurements.pattern, return_index=True)
+    power = np.mean(np.abs(measurements.response[first]) ** 2, axis=(1, 2, 3))
+    order = np.lexsort(
+        (parts(len(first)) != Part.HELD_OUT, power < np.quantile(power, 0.25), wrong[first])
+    )
+    return replace(measurements.rows(first[order[:REFERENCE_PATTERNS]]), time_s=None, drift=None)

@@ -1,0 +1,108 @@
+"""Scoring a model against measurements, and reading the surfaces' faults out of it."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.ndimage import median_filter
+
+from calibration.fitting.data import aligned
+from calibration.measurements import Measurements, Phase
+from calibration.models import Model, Network
+from calibration.models.nominal import has_geometry, nominal_model
+from calibration.states import SurfaceState, states_of
+from drivers.layout import take
+from drivers.seeds import stream
+
+_STUCK_BELOW = 10 ** (-15 / 10)  # of the influence of a cell's neighbours
+_INFLUENCE_PATTERNS = 64
+
+
+def decibels(power_ratio: float) -> float:
+    return float(10 * np.log10(max(float(power_ratio), 1e-20)))
+
+
+def comparable(measured: np.ndarray, predicted: np.ndarray, phase: Phase) -> np.ndarray:
+    """`measured`, turned to `predicted` by whatever angles the measurement leaves open."""
+    return aligned(torch.tensor(measured), torch.tensor(predicted), phase).numpy()
+
+
+def nmse_db(measured: np.ndarray, predicted: np.ndarray, phase: Phase = "known") -> float:
+    """Error power over the power of `measured` `[n, ...]` about its mean over configurations."""
+    target = comparable(measured, predicted, phase)
+    return decibels(np.mean(np.abs(target - predicted) ** 2) / max(_spread(target, phase), 1e-30))
+
+
+def magnitudes_only(response: np.ndarray, phase: Phase) -> bool:
+    """Whether no two values of a probe in `response` `[n, tones, rx, tx]` share a known phase."""
+    sharing = {"known": 2, "per capture": response[0].size, "per tone": response[0, 0].size}
+    return sharing.get(phase, 1) == 1
+
+
+def _spread(response: np.ndarray, phase: Phase) -> float:
+    return float((np.abs(response) if magnitudes_only(response, phase) else response).var(0).mean())
+
+
+def noise_floor_db(measurements: Measurements) -> float | None:
+    """The scatter between repeats of a pattern, on the scale of `nmse_db`."""
+    _, first = np.unique(measurements.pattern, return_index=True)
+    again = np.setdiff1d(np.arange(len(measurements)), first)
+    if not again.size:
+        return None
+    response, phase = measurements.response, measurements.phase
+    earlier = response[first[measurements.pattern[again]]]
+    scatter = np.mean(np.abs(comparable(response[again], earlier, phase) - earlier) ** 2) / 2
+    return decibels(scatter / max(_spread(response[first], phase), 1e-30))
+
+
+def nominal_nmse_db(fitted: Measurements, held_out: Measurements) -> float | None:
+    """The nominal model's error, given a free gain and constant on each tone and port pair."""
+    if fitted.phase != "known" or not has_geometry(fitted.layout):
+        return None
+    model = nominal_model(fitted.layout)
+    nominal = model.predict(fitted.codes)
+    varying = nominal - nominal.mean(0)
+    gain = (varying.conj() * fitted.response).sum(0) / (np.abs(varying) ** 2).sum(0)
+    predicted = gain * (model.predict(held_out.codes) - nominal.mean(0)) + fitted.response.mean(0)
+    return nmse_db(held_out.response, predicted)
+
+
+def influence(model: Model) -> dict[str, np.ndarray]:
+    """How much each cell's code moves the response: mean power `[layers, rows, cols]`."""
+    codes = model.layout.random_codes(_INFLUENCE_PATTERNS, stream(0, "influence"))
+    total = {name: np.zeros(spec.shape) for name, spec in model.layout.surfaces.items()}
+    generator = torch.Generator().manual_seed(0)
+    for start in range(0, _INFLUENCE_PATTERNS, 8):
+        plain = states_of(take(codes, slice(start, start + 8)), model.layout, model.scale.device)
+        states = {n: SurfaceState(s.response.requires_grad_(), s.codes) for n, s in plain.items()}
+        response = model(states) / model.scale.abs().mean()
+        # The gradient along a random direction has, on average, the power of the whole Jacobian.
+        direction = torch.randn(response.shape, dtype=response.dtype, generator=generator)
+        response.backward(direction.to(response.device))
+        for name, state in states.items():
+            assert state.response.grad is not None
+            total[name] += state.response.grad.abs().square().sum(0).cpu().numpy()
+    return {name: power / _INFLUENCE_PATTERNS for name, power in total.items()}
+
+
+def stuck_cells(model: Model) -> dict[str, list[Any]]:
+    """The `(layer, row, col)` of each cell that moves the response far less than those around it."""
+    return {
+        name: np.argwhere(power < _STUCK_BELOW * median_filter(power, (1, 3, 3))).tolist()
+        for name, power in influence(model).items()
+    }
+
+
+def geometry(model: Model) -> dict[str, dict[str, Any]]:
+    """Each stack's fitted gaps, and each layer's shift (down, along) from the one before."""
+    if not isinstance(model, Network):
+        return {}
+    return {
+        name: {
+            "nominal_gap_m": route.spec.gap_m,
+            "gaps_m": (route.spec.gap_m + route.gap_error * route.wavelength_m).tolist(),
+            "shifts_m": (route.shift * route.wavelength_m).tolist(),
+        }
+        for name, route in model.routes.items()
+        if route.spec.layers > 1 and route.spec.gap_m
+    }

@@ -1,0 +1,58 @@
+"""Starting points for the network model's links."""
+
+import math
+
+import torch
+
+from calibration.anchor import find_anchor
+from calibration.fitting.data import Data
+from calibration.models import Affine, Model, Network
+
+_RANDOM_SIZE = 0.1  # small enough that descent first grows the strongest true component
+
+
+@torch.no_grad()
+def start_from_affine(model: Network, affine: Affine, generator: torch.Generator) -> None:
+    """Split each cell's affine weights into two links. A stack has none to split: it starts random."""
+    model.scale.copy_(affine.scale)
+    model.direct.copy_(affine.direct)
+    for route, weights in zip(
+        model.routes.values(), affine.weights.split(affine.widths), strict=True
+    ):
+        if route.spec.layers > 1:
+            for link in (route.into, route.out):
+                link.normal_(0, _RANDOM_SIZE, generator=generator)
+            continue
+        left, singular, right = torch.linalg.svd(weights * math.sqrt(route.spec.cells))
+        # Only the product is known. A wave from the first antenna with one phase on every cell
+        # is as good as any plane wave, since the coupling taps can tilt it.
+        turn = torch.exp(1j * right[..., 0, :1].angle())
+        size = singular[..., :1].sqrt().mean()
+        route.into.copy_((right[..., 0, :] / turn * size).permute(1, 2, 0))
+        route.out.copy_((left[..., 0] * turn * singular[..., :1] / size).transpose(0, 1))
+
+
+@torch.no_grad()
+def spread_over_tones(model: Network, narrow: Network, data: Data) -> None:
+    """Start every tone from a model of one, each turned and scaled to match its own data."""
+    values = narrow.state_dict()
+    for name, value in model.state_dict().items():
+        value.copy_(values[name])
+    if data.phase != "known":
+        return
+    scattered = model.scale * model.scattered(data.states)
+    varying, measured = scattered - scattered.mean(0), data.response - data.response.mean(0)
+    gain = (varying.conj() * measured).sum((0, 2, 3)) / varying.abs().square().sum((0, 2, 3))
+    for route in model.routes.values():
+        route.out *= gain[:, None, None]
+    model.direct.copy_((data.response - gain[:, None, None] * scattered).mean(0) / model.scale)
+
+
+@torch.no_grad()
+def move_to_opening(model: Model, data: Data) -> None:
+    """Give an older model the port gains and the static path of the opening that `data` is from."""
+    if data.phase != "known":
+        return
+    anchor = find_anchor(model(data.states).cpu().numpy(), data.response.cpu().numpy())
+    model.scale *= torch.tensor(anchor.gains).to(model.scale)
+    model.direct += (data.response - model(data.states)).mean(0) / model.scale

@@ -1,0 +1,115 @@
+"""Measurements: surface patterns and what was received under each. Stored as HDF5."""
+
+import json
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import h5py
+import numpy as np
+
+from drivers.errors import InputError
+from drivers.layout import Codes, Layout, count, take
+from drivers.stored import check_header, header
+
+# What is known of the phase: all of it; all but one angle for each capture, or for each of its
+# tones; or none of it, in which case a response is the square root of a power.
+Phase = Literal["known", "per capture", "per tone", "power"]
+
+FILE_NAME = "measurements.h5"
+_COLUMNS = ("response", "time_s", "drift")
+
+
+@dataclass(frozen=True)
+class Measurements:
+    """`n` probes. A pattern may occur more than once; such repeats give the noise floor."""
+
+    layout: Layout
+    codes: Codes  # each [n, layers, rows, cols]
+    response: np.ndarray  # complex [n, tones, rx, tx]
+    phase: Phase = "known"
+    time_s: np.ndarray | None = None  # [n], since the first probe
+    drift: np.ndarray | None = None  # complex [n]; the raw reading was response * drift
+    noise_power: tuple[float, ...] | None = None  # [rx], in one received symbol
+    provenance: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "codes", self.layout.checked(self.codes, batch=True))
+        object.__setattr__(self, "response", np.asarray(self.response, np.complex64))
+        if self.response.shape != (wanted := (count(self.codes), *self.layout.shape)):
+            raise InputError(
+                f"response must have shape [n, tones, rx, tx] = {list(wanted)}, "
+                f"not {list(self.response.shape)}"
+            )
+        if not (finite := np.isfinite(self.response)).all():
+            raise InputError(f"response at {np.argwhere(~finite)[0].tolist()} is not finite")
+
+    def __len__(self) -> int:
+        return len(self.response)
+
+    @cached_property
+    def pattern(self) -> np.ndarray:
+        """Each probe's pattern number `[n]`, counted in order of first appearance."""
+        flat = np.hstack([codes.reshape(len(self), -1) for codes in self.codes.values()])
+        numbers: dict[bytes, int] = {}
+        return np.array([numbers.setdefault(row.tobytes(), len(numbers)) for row in flat], int)
+
+    @property
+    def patterns(self) -> int:
+        """Distinct patterns."""
+        return int(self.pattern.max()) + 1 if len(self) else 0
+
+    def rows(self, index: slice | np.ndarray) -> "Measurements":
+        """Some of the probes."""
+        columns = {name: getattr(self, name) for name in _COLUMNS}
+        chosen = {name: values[index] for name, values in columns.items() if values is not None}
+        return replace(self, codes=take(self.codes, index), **chosen)
+
+    def tone(self, index: int) -> "Measurements":
+        """One tone of every probe."""
+        layout = self.layout.model_copy(update={"tones_hz": (self.layout.tones_hz[index],)})
+        return replace(self, layout=layout, response=self.response[:, index : index + 1])
+
+    def description(self) -> dict[str, Any]:
+        """Everything but the arrays, as JSON values."""
+        return {
+            "layout": self.layout.model_dump(mode="json"),
+            "phase": self.phase,
+            "noise_power": self.noise_power,
+            "provenance": self.provenance,
+        }
+
+    @classmethod
+    def described(cls, description: dict[str, Any], **arrays: Any) -> "Measurements":
+        """The inverse of `description`."""
+        layout, noise = Layout.model_validate(description["layout"]), description["noise_power"]
+        return cls(
+            layout,
+            phase=description["phase"],
+            noise_power=None if noise is None else tuple(noise),
+            provenance=description["provenance"],
+            **arrays,
+        )
+
+    def save(self, path: Path) -> None:
+        """Write a new HDF5 file."""
+        with h5py.File(path, "x") as file:
+            file.attrs.update(header("measurements"), description=json.dumps(self.description()))
+            for name, codes in self.codes.items():
+                file[f"codes/{name}"] = codes
+            for name in _COLUMNS:
+                if (values := getattr(self, name)) is not None:
+                    file[name] = values
+
+    @classmethod
+    def load(cls, path: Path) -> "Measurements":
+        """Read a file that `save` wrote."""
+        try:
+            with h5py.File(path, "r") as file:
+                check_header(file.attrs, "measurements", path)
+                codes = {name: data[()] for name, data in file["codes"].items()}
+                columns = {name: file[name][()] for name in _COLUMNS if name in file}
+                return cls.described(json.loads(file.attrs["description"]), codes=codes, **columns)
+        except (OSError, KeyError) as error:
+            raise InputError(f"{path}: cannot read the measurements ({error})") from error

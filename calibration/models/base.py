@@ -1,0 +1,56 @@
+"""The interface of every channel model."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from calibration.states import States, states_of
+from drivers.layout import Codes, Layout, count, take
+
+_FIELD_VALUES_AT_ONCE = 2**21
+
+
+def complex_zeros(*shape: int) -> nn.Parameter:
+    """A complex64 parameter that starts at zero."""
+    return nn.Parameter(torch.zeros(shape, dtype=torch.complex64))
+
+
+class Model(nn.Module):
+    """A static channel. `options` are the constructor's arguments after the layout."""
+
+    family: ClassVar[str]
+    scale: Tensor
+
+    def __init__(self, layout: Layout, **options: Any) -> None:
+        super().__init__()
+        self.layout = layout
+        self.options = options
+        # Parameters are near 1 in size; this gives each tone and port pair its true level.
+        self.register_buffer("scale", torch.ones(layout.shape, dtype=torch.complex64))
+        self.direct = complex_zeros(*layout.shape)
+
+    def forward(self, states: States) -> Tensor:
+        """The complex response `[n, tones, rx, tx]`."""
+        return self.scale * (self.direct + self.scattered(states))
+
+    def scattered(self, states: States) -> Tensor:
+        """The surfaces' part of the response, before scaling."""
+        raise NotImplementedError
+
+    def cell_table(self, name: str) -> tuple[complex, ...]:
+        """The model's best knowledge of one surface's table."""
+        return self.layout.surfaces[name].table
+
+    @torch.no_grad()
+    def predict(self, codes: Codes) -> np.ndarray:
+        """The response to a batch of valid `codes`, in pieces of bounded memory."""
+        cells = sum(spec.cells * spec.layers for spec in self.layout.surfaces.values())
+        step = max(1, _FIELD_VALUES_AT_ONCE // (cells * self.layout.tones * self.layout.tx))
+        response = np.empty((count(codes), *self.layout.shape), np.complex64)
+        for start in range(0, len(response), step):
+            piece = take(codes, slice(start, start + step))
+            states = states_of(piece, self.layout, self.scale.device)
+            response[start : start + step] = self(states).cpu().numpy()
+        return response

@@ -1,0 +1,118 @@
+"""The physical model: links to and from each surface, its cells, their coupling, and its gaps."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from calibration.models.base import Model, complex_zeros
+from calibration.models.coupling import COUPLINGS, Coupling
+from calibration.propagation import Operator, convolution, diffraction_kernel, passive_kernel
+from calibration.states import States, SurfaceState
+from drivers.layout import Layout
+from drivers.specs import SurfaceSpec
+
+MAX_LEVELS_BY_STATE = 16  # beyond this, a cell's states share its gain and offset
+
+
+class Route(nn.Module):
+    """One surface or stack, between the links that reach it.
+
+    A layer with loads `G` and coupling `S` scatters `(G^-1 - S)^-1`, taken as a series of `orders`
+    terms past the first.
+    """
+
+    nominal_table: Tensor
+
+    def __init__(self, layout: Layout, spec: SurfaceSpec, coupling: Coupling, orders: int) -> None:
+        super().__init__()
+        self.spec, self.orders = spec, orders
+        self.wavelength_m = layout.wavelength_m
+        layers, cells = spec.layers, spec.cells
+        self.register_buffer("nominal_table", torch.tensor(spec.table, dtype=torch.complex64))
+        self.into = complex_zeros(layout.tones, layout.tx, cells)
+        self.out = complex_zeros(layout.tones, cells, layout.rx)
+        self.table_error = complex_zeros(spec.levels)
+        self.gain_error = complex_zeros(layers, cells)
+        self.offset = complex_zeros(layers, cells)
+        self.state_error = complex_zeros(
+            spec.levels if spec.levels <= MAX_LEVELS_BY_STATE else 1, layers, cells
+        )
+        self.coupling = None if coupling == "none" else COUPLINGS[coupling](spec)
+        self.gap_error = nn.Parameter(torch.zeros(layers - 1))  # wavelengths
+        self.shift = nn.Parameter(torch.zeros(layers - 1, 2))  # wavelengths, down and along
+        self.hop_gain = 1.0
+        if layers > 1:
+            # The links absorb any loss, so each hop is scaled to keep a random field's power.
+            kernel = passive_kernel(spec, self.wavelength_m)
+            pairs = torch.outer(*(s - torch.arange(1 - s, s).abs() for s in spec.shape[1:]))
+            self.hop_gain = float((kernel.abs().square() * pairs).sum() / cells) ** -0.5
+
+    @property
+    def table(self) -> Tensor:
+        """The fitted table `[levels]` that all cells share."""
+        return self.nominal_table + self.table_error
+
+    def forward(self, state: SurfaceState) -> Tensor:
+        """The route's response `[n, tones, rx, tx]`."""
+        field = self.into.flatten(0, 1)
+        for layer, load in enumerate(self._loads(state).unsqueeze(2).unbind(1)):
+            if layer:
+                field = self._hop(layer - 1)(field)
+            incident, field = field, load * field
+            if self.coupling is not None and self.orders:
+                matrix = self.coupling(layer)
+                for _ in range(self.orders):
+                    field = load * (incident + field @ matrix)
+        by_tone = field.unflatten(1, self.into.shape[:2])
+        return torch.einsum("ntxc,tcr->ntrx", by_tone, self.out) / math.sqrt(self.spec.cells)
+
+    def _loads(self, state: SurfaceState) -> Tensor:
+        """What the cells really do, `[n, layers, cells]`."""
+        response = state.response.flatten(2)
+        if state.codes is None:
+            return (1 + self.gain_error) * response + self.offset
+        table = self.table[:, None, None]
+        by_code = (1 + self.gain_error) * table + self.offset + self.state_error
+        loads = by_code.gather(0, state.codes.flatten(2))
+        if response.requires_grad:
+            # The value is the fitted one; the gradient is each cell's slope against the table.
+            centred = table - table.mean()
+            slope = (centred.conj() * by_code).sum(0) / centred.abs().square().sum()
+            loads = loads + slope.detach() * (response - response.detach())
+        return loads
+
+    def _hop(self, index: int) -> Operator:
+        assert self.spec.gap_m is not None
+        error = self.gap_error[index]
+        gap_m = self.spec.gap_m + error * self.wavelength_m
+        shift_m = self.shift[index] * self.wavelength_m
+        kernel = diffraction_kernel(self.spec, self.wavelength_m, gap_m, shift_m)
+        # The links absorb the common phase too; without it a gap is found by descent.
+        return convolution(kernel * (self.hop_gain * torch.exp(2j * math.pi * error)))
+
+
+class Network(Model):
+    """A direct path, plus one route over each surface."""
+
+    family = "network"
+
+    def __init__(self, layout: Layout, coupling: Coupling = "none", orders: int = 0) -> None:
+        super().__init__(layout, coupling=coupling, orders=orders)
+        self._routes = nn.ModuleList(
+            Route(layout, spec, coupling, orders) for spec in layout.surfaces.values()
+        )
+        self.routes: dict[str, Route] = dict(zip(layout.surfaces, self._routes, strict=True))  # type: ignore[arg-type]
+
+    def set_orders(self, orders: int) -> None:
+        """Change the length of the coupling series. A fit starts with a short one, for speed."""
+        self.options["orders"] = orders
+        for route in self.routes.values():
+            route.orders = orders
+
+    def scattered(self, states: States) -> Tensor:
+        first, *others = (route(states[name]) for name, route in self.routes.items())
+        return sum(others, first)
+
+    def cell_table(self, name: str) -> tuple[complex, ...]:
+        return tuple(self.routes[name].table.tolist())

@@ -1,0 +1,42 @@
+"""An ideal surface or stack: the cells' responses, with free space between the layers."""
+
+import torch
+from torch import Tensor, nn
+
+from calibration.propagation import Operator, convolution, passive_kernel
+from drivers.specs import SurfaceSpec
+
+
+class Stack(nn.Module):
+    """Carries fields through the layers of `spec`.
+
+    With one set of responses the stack is linear, so carry the few feed fields through it and
+    multiply the result by the batch of symbols, rather than carrying the batch.
+    """
+
+    kernel: Tensor
+
+    def __init__(
+        self, spec: SurfaceSpec, wavelength_m: float, dtype: torch.dtype = torch.complex64
+    ) -> None:
+        super().__init__()
+        self.spec = spec
+        kernel = passive_kernel(spec, wavelength_m) if spec.layers > 1 else torch.ones(1, 1)
+        self.register_buffer("kernel", kernel.to(dtype), persistent=False)
+        self._hops: dict[torch.device, Operator] = {}
+
+    def forward(self, fields: Tensor, responses: Tensor) -> Tensor:
+        """`fields` `[n, feeds, cells]` on the first layer, to those that leave the last.
+
+        `responses` is `[n, layers, rows, cols]`. Either `n` may be 1.
+        """
+        first, *others = responses.flatten(2).unsqueeze(2).unbind(1)
+        fields = fields * first
+        for response in others:
+            fields = self._hop()(fields) * response
+        return fields
+
+    def _hop(self) -> Operator:
+        if self.kernel.device not in self._hops:
+            self._hops[self.kernel.device] = convolution(self.kernel)
+        return self._hops[self.kernel.device]

@@ -1,0 +1,39 @@
+"""Twins and trained models on disk: safetensors with a JSON description, never pickle."""
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from drivers.errors import InputError
+from drivers.stored import check_header, header, write_new
+
+
+def save_tensors(
+    path: Path, kind: str, tensors: Mapping[str, Tensor], description: Mapping[str, Any]
+) -> None:
+    """Write a new file of `kind`. The tensors are named `GROUP/NAME`."""
+    plain = {
+        name: t.detach().cpu().resolve_conj().contiguous().clone() for name, t in tensors.items()
+    }
+    write_new(path, save(plain, {"metahil": json.dumps({**header(kind), **description})}))
+
+
+def load_tensors(path: Path, kind: str) -> tuple[dict[str, dict[str, Tensor]], dict[str, Any]]:
+    """The tensors by group and name, and the description."""
+    groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
+    try:
+        with safe_open(path, "pt") as file:
+            description = json.loads((file.metadata() or {}).get("metahil", "{}"))
+            check_header(description, kind, path)
+            for key in file.keys():  # noqa: SIM118 (not a dict)
+                group, _, name = key.partition("/")
+                groups[group][name] = file.get_tensor(key)
+    except (SafetensorError, OSError) as error:
+        raise InputError(f"{path}: cannot read the {kind} ({error})") from error
+    return dict(groups), description

@@ -1,0 +1,120 @@
+"""The twin: a fitted model of one bench, with what is known of its accuracy."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import Field
+
+from calibration import models
+from calibration.measurements import Measurements, Phase
+from calibration.tensors import load_tensors, save_tensors
+from drivers.errors import InputError
+from drivers.layout import CodesLike, Layout
+from drivers.settings import Settings
+
+FILE_NAME = "twin.safetensors"
+
+
+class Scores(Settings):
+    """How good a twin is. Errors are against measurements, so they include the noise floor."""
+
+    model: str
+    probes: int  # distinct patterns, held-out ones included
+    held_out: int
+    nmse_db: float | None = None  # needs at least some phase
+    rmse_db: float | None = None  # of the power in dB, for a fit to power alone
+    median_error_db: float | None = None
+    noise_floor_db: float | None = None  # needs repeated probes
+    nominal_nmse_db: float | None = None  # needs the antennas' positions
+    outliers: int = 0
+    nmse_db_without_outliers: float | None = None
+    candidates: dict[str, float] = Field(default_factory=dict)  # validation error, dB
+    curve: tuple[tuple[int, float], ...] = ()  # probes, and validation error on the middle tone
+    stuck_cells: dict[str, list[tuple[int, int, int]]] = Field(default_factory=dict)
+    geometry: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Twin:
+    """`model` is differentiable in the surfaces' responses. `predict` is for plain codes."""
+
+    model: models.Model
+    scores: Scores
+    references: Measurements  # a few probes, taken again to anchor the twin at each opening
+
+    @property
+    def phase(self) -> Phase:
+        """How much of the twin's phase is true."""
+        return self.references.phase
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        """Where the measurements came from."""
+        return self.references.provenance
+
+    @property
+    def noise_power(self) -> np.ndarray:
+        """The receiver's noise `[rx]` in one symbol; 0 if no radio measured it."""
+        return np.array(self.references.noise_power or np.zeros(self.layout.rx))
+
+    @property
+    def level(self) -> float:
+        """The rms by which random patterns move the response."""
+        return float(self.model.scale.abs().square().mean().sqrt())
+
+    @property
+    def error_power(self) -> float:
+        """The held-out error of one response value."""
+        error_db = self.scores.nmse_db_without_outliers or self.scores.nmse_db
+        return 0.0 if error_db is None else self.level**2 * 10 ** (error_db / 10)
+
+    @cached_property
+    def layout(self) -> Layout:
+        """The bench's layout, with each cell table as fitted."""
+        surfaces = {
+            name: spec.model_copy(update={"table": self.model.cell_table(name)})
+            for name, spec in self.model.layout.surfaces.items()
+        }
+        return self.model.layout.model_copy(update={"surfaces": surfaces})
+
+    def predict(self, codes: CodesLike) -> np.ndarray:
+        """Complex `[n, tones, rx, tx]` for integer `codes` `[n, layers, rows, cols]`.
+
+        With several surfaces, `codes` maps each name to its own. For a twin fitted to power in
+        dBm, the squared magnitude is in milliwatts.
+        """
+        return self.model.predict(self.layout.checked(codes, batch=True))
+
+    def save(self, folder: Path) -> None:
+        """Write the twin's file into `folder`."""
+        tensors = {f"model/{name}": value for name, value in self.model.state_dict().items()}
+        tensors |= {f"codes/{name}": torch.tensor(c) for name, c in self.references.codes.items()}
+        tensors["references/response"] = torch.tensor(self.references.response)
+        description = {
+            "family": self.model.family,
+            "options": self.model.options,
+            "scores": self.scores.model_dump(mode="json"),
+            **self.references.description(),
+        }
+        save_tensors(Path(folder) / FILE_NAME, "twin", tensors, description)
+
+
+def load_twin(folder: str | Path, device: str = "cpu") -> Twin:
+    """The twin in the folder that `calibrate`, `fit`, `train` or `run` wrote."""
+    path = Path(folder) / FILE_NAME
+    if not path.is_file():
+        raise InputError(f"{folder}: no twin here (there is no {FILE_NAME})")
+    groups, stored = load_tensors(path, "twin")
+    references = Measurements.described(
+        stored,
+        codes={name: codes.numpy() for name, codes in groups["codes"].items()},
+        response=groups["references"]["response"].numpy(),
+    )
+    model = models.build(references.layout, stored["family"], stored["options"])
+    model.load_state_dict(groups["model"])
+    return Twin(model.requires_grad_(False).to(device), Scores(**stored["scores"]), references)

@@ -1,0 +1,44 @@
+"""Stored files: the header that lets later releases open them, and writing them whole."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from drivers.errors import InputError
+
+VERSIONS = {"measurements": 1, "journal": 1, "twin": 1, "model": 1, "run": 1}
+
+
+def header(kind: str) -> dict[str, Any]:
+    """The two keys that open a stored file of `kind`."""
+    return {"format": f"metahil {kind}", "format_version": VERSIONS[kind]}
+
+
+def check_header(stored: Mapping[str, Any], kind: str, path: Path) -> None:
+    """Refuse a file of another kind, or of a later release."""
+    if stored.get("format") != f"metahil {kind}":
+        raise InputError(f"{path}: not a metahil {kind} file")
+    if (version := stored.get("format_version")) != VERSIONS[kind]:
+        raise InputError(
+            f"{path}: format version {version}, but this release reads version {VERSIONS[kind]}; "
+            "upgrade metahil"
+        )
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Replace `path` in one step, so that a crash leaves the old content or the new."""
+    partial = path.with_name(f"{path.name}.partial")
+    with partial.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+def write_new(path: Path, content: bytes) -> None:
+    """Like `write_whole`, but never over an existing file."""
+    if path.exists():
+        raise InputError(f"{path} exists, and results are never overwritten")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_whole(path, content)
