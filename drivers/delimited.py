@@ -3,27 +3,31 @@
 import csv
 import io
 import math
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from drivers.errors import InputError
+from drivers.stored import write_new
 
 MAX_BYTES = 256 * 2**20
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_LINES = 100
+_NOT_TEXT = re.compile(r"[=+@'-]|[\d.,][\d\s.,:/%e+-]*$|(true|false)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Table:
-    """The rows below a header, as text. Column names are lower-case."""
+    """The rows below a header, as text. Columns are named as by `column_name`."""
 
     path: Path
     columns: list[str]
     rows: list[list[str]]
     lines: list[int]
+    open_ended: bool = False  # no line break follows the last row, so it may be cut short
 
     def place(self, row: int) -> str:
         """Where a row stands, for messages."""
@@ -56,8 +60,32 @@ class Table:
         return values
 
 
+def column_name(text: str) -> str:
+    """A heading without its letter case and punctuation: `Power (dBm)` gives `power_dbm`."""
+    return re.sub(r"[\W_]+", "_", text.lower()).strip("_") or text.strip()
+
+
+def write_table(path: Path, rows: Iterable[Mapping[str, object]]) -> None:
+    """Write a new CSV file with a column for each key. None leaves a cell empty.
+
+    Text that a spreadsheet would take for a formula, a number or a date gets a leading apostrophe.
+    """
+    rows = list(rows)
+    columns = list(dict.fromkeys(key for row in rows for key in row))
+    text = io.StringIO()
+    for cells in (columns, *([row.get(key) for key in columns] for row in rows)):
+        csv.writer(text).writerow(map(_as_text, cells))
+    write_new(path, text.getvalue().encode("utf-8-sig"))  # Excel needs the mark to read UTF-8
+
+
+def _as_text(value: object) -> object:
+    if value is None or isinstance(value, int | float | np.number):
+        return value
+    return f"'{value}" if _NOT_TEXT.match(str(value).lstrip()) else str(value)
+
+
 def read_table(path: Path, is_header: Callable[[Sequence[str]], bool], expected: str) -> Table:
-    """Read the table under the first row whose lower-case cells satisfy `is_header`.
+    """Read the table under the first row whose column names satisfy `is_header`.
 
     `expected` describes that header, for the error when there is none.
     """
@@ -71,7 +99,7 @@ def read_table(path: Path, is_header: Callable[[Sequence[str]], bool], expected:
         for index, line in enumerate(lines[:_HEADER_WITHIN_LINES]):
             for separator in _SEPARATORS:
                 cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-                columns = [cell.strip().lstrip("#").strip().lower() for cell in cells]
+                columns = [column_name(cell) for cell in cells]
                 if is_header(columns):
                     return _body(path, columns, separator, lines, index + 1)
     except csv.Error as error:
@@ -85,11 +113,11 @@ def _body(path: Path, columns: list[str], separator: str, lines: list[str], star
     reader = csv.reader(
         io.StringIO("\n".join(lines[start:])), delimiter=separator, skipinitialspace=True
     )
-    table = Table(path, columns, [], [])
+    table = Table(path, columns, [], [], open_ended=bool(lines[-1].strip()))
     for raw in reader:
         cells = [cell.strip() for cell in raw]
         row = (cells + [""] * len(columns))[: len(columns)]
-        if not any(cells) or cells[0].startswith("# ") or [c.lower() for c in row] == columns:
+        if not any(cells) or cells[0].startswith("# ") or _is_header(row, columns):
             continue
         table.rows.append(row)
         table.lines.append(start + reader.line_num)
@@ -101,3 +129,8 @@ def _body(path: Path, columns: list[str], separator: str, lines: list[str], star
     if not table.rows:
         raise InputError(f"{path}: no rows below the header")
     return table
+
+
+def _is_header(row: list[str], columns: list[str]) -> bool:
+    """Whether a row repeats the header, as where two logs were joined."""
+    return all(column_name(cell) == name for cell, name in zip(row, columns, strict=True))
