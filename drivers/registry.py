@@ -7,7 +7,7 @@ from typing import Any
 
 from drivers.contracts import Context
 from drivers.errors import InputError, unknown
-from drivers.settings import parse
+from drivers.settings import Settings, parse
 
 GROUP = "metahil.drivers"
 SIMULATED = "sim"
@@ -20,10 +20,8 @@ def available(kind: str) -> dict[str, EntryPoint]:
     return {p.name.partition(".")[2]: p for p in points if p.name.partition(".")[0] == kind}
 
 
-def build(
-    kind: str, name: str, table: Mapping[str, Any], context: Context, source: str, place: str
-) -> Any:
-    """Construct, without opening it, the device of one bench-file table.
+def resolve(kind: str, table: Mapping[str, Any], source: str, place: str) -> tuple[Any, Settings]:
+    """The driver class and the checked settings of one bench-file table.
 
     `source` and `place` are the file and the table's dotted name, for errors.
     """
@@ -35,7 +33,14 @@ def build(
         problem = unknown(f"{kind} driver", driver_name, available(kind))
         raise InputError(f"{source}: {place}: {problem}")
     driver = available(kind)[driver_name].load()
-    settings = parse(driver.Settings, keys, source, place)
+    return driver, parse(driver.Settings, keys, source, place)
+
+
+def build(
+    kind: str, name: str, table: Mapping[str, Any], context: Context, source: str, place: str
+) -> Any:
+    """Construct, without opening it, the device of one bench-file table."""
+    driver, settings = resolve(kind, table, source, place)
     try:
         return driver(name, settings, context)
     except InputError as error:

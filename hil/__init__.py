@@ -1,1 +1,42 @@
 """The loop: bench, link, trainers, systems, run folders, reports and the command line."""
+
+from typing import TYPE_CHECKING
+
+from drivers.lazy import exports
+
+if TYPE_CHECKING:
+    from hil.bench import Bench
+    from hil.channels.bench import BenchChannel
+    from hil.channels.models import TwinChannel
+    from hil.layers.linear import OtaLinear
+    from hil.loop.commands import calibrate, fit, infer, run, train, verify
+    from hil.runs.folder import Run
+    from hil.sounding.campaign import calibrate_bench
+    from hil.sounding.probes import sound
+
+__all__ = [
+    "Bench",
+    "BenchChannel",
+    "OtaLinear",
+    "Run",
+    "TwinChannel",
+    "calibrate",
+    "calibrate_bench",
+    "fit",
+    "infer",
+    "run",
+    "sound",
+    "train",
+    "verify",
+]
+__getattr__ = exports(
+    __name__,
+    Bench="bench",
+    BenchChannel="channels.bench",
+    OtaLinear="layers.linear",
+    Run="runs.folder",
+    TwinChannel="channels.models",
+    calibrate_bench="sounding.campaign",
+    sound="sounding.probes",
+    **dict.fromkeys(("calibrate", "fit", "infer", "run", "train", "verify"), "loop.commands"),
+)

@@ -39,6 +39,7 @@ class Metasurface:
         self.positions_m = _placement(spec, effects, stream(seed, name, "placement"))
         wavenumber = 2 * np.pi * frequency_hz / SPEED_OF_LIGHT_M_S
         self.coupling = _coupling(spec, wavenumber, effects, stream(seed, name, "coupling"))
+        self._coupling_norm = effects.coupling_norm
         self._hops_by_band: dict[bytes, list[np.ndarray]] = {}
 
     def scatter(self, codes: np.ndarray, field: np.ndarray, offsets_hz: np.ndarray) -> np.ndarray:
@@ -53,7 +54,7 @@ class Metasurface:
             if self.coupling is not None:
                 # The outgoing wave b obeys b = load (a + S b), with every order of scattering.
                 columns = field.transpose(1, 0, 2).reshape(cells, -1)
-                solved = np.linalg.solve(np.eye(cells) - load * self.coupling[layer], columns)
+                solved = _scattered(load, self.coupling[layer], columns, self._coupling_norm)
                 field = solved.reshape(cells, len(offsets_hz), -1).transpose(1, 0, 2)
         return field
 
@@ -76,6 +77,19 @@ class Metasurface:
         hop = spread * (1 + 1j * phase) * np.exp(-1j * phase)
         # Sampling the kernel at a small gap gives gain that no passive stack has.
         return hop / max(1.0, np.linalg.norm(hop[len(hop) // 2], 2))
+
+
+def _scattered(
+    load: np.ndarray, coupling: np.ndarray, first: np.ndarray, norm: float
+) -> np.ndarray:
+    """Solve `b = first + load * (coupling @ b)`, by its series where that is the faster way."""
+    if norm * np.abs(load).max() > 0.5 or first.shape[1] > len(load) / 12:
+        return np.linalg.solve(np.eye(len(load)) - load * coupling, first)
+    total, term, negligible = first.copy(), first, 1e-12 * np.vdot(first, first).real
+    while np.vdot(term, term).real > negligible:
+        term = load * (coupling @ term)
+        total += term
+    return total
 
 
 def _cells(

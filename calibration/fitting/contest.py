@@ -105,7 +105,7 @@ class Contest:
             if wanted not in ("auto", name) or (wanted == "auto" and self._at_floor()):
                 continue
             model = self._network(recipe)
-            starts.start_from_affine(model, self._affine, self.generator)
+            starts.start_from_affine(model, self._affine, self.train, self.generator)
             self.descend(model, recipe.stages, f"Fitting {name}")
             self.enter(name, model, recipe)
 

@@ -1,4 +1,4 @@
-"""Fitting the affine model in closed form, and by alternating projections where phase is missing."""
+"""Fitting the affine model: in closed form, or by projections where phase is missing."""
 
 import torch
 from torch import Tensor
@@ -39,7 +39,8 @@ class Ridge:
         power = self._singular.double() ** 2
         factors = power / (power + _RIDGES.to(power.device) * power.mean())
         residual = outside + (1 - factors.T) ** 2 @ projected.abs().square().double()
-        freedom = (len(targets) - 1 - factors.sum(0)).clamp_min(1e-12)
+        # Overcounting the parameters a little keeps the choice off a near-interpolating fit.
+        freedom = (len(targets) - 1 - 1.1 * factors.sum(0)).clamp_min(1e-12)
         chosen = factors[:, (residual / freedom[:, None] ** 2).argmin(0)].float()
         weights = self._right.mH @ (chosen * projected / self._singular)
         leverage = self._left.abs().square() @ chosen + 1 / len(targets)

@@ -86,7 +86,7 @@ def influence(model: Model) -> dict[str, np.ndarray]:
 
 
 def stuck_cells(model: Model) -> dict[str, list[Any]]:
-    """The `(layer, row, col)` of each cell that moves the response far less than those around it."""
+    """The `(layer, row, col)` of each cell that matters far less than those around it."""
     return {
         name: np.argwhere(power < _STUCK_BELOW * median_filter(power, (1, 3, 3))).tolist()
         for name, power in influence(model).items()

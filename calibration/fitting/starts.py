@@ -12,8 +12,10 @@ _RANDOM_SIZE = 0.1  # small enough that descent first grows the strongest true c
 
 
 @torch.no_grad()
-def start_from_affine(model: Network, affine: Affine, generator: torch.Generator) -> None:
-    """Split each cell's affine weights into two links. A stack has none to split: it starts random."""
+def start_from_affine(
+    model: Network, affine: Affine, data: Data, generator: torch.Generator
+) -> None:
+    """Split each cell's affine weights into two links. A stack has none, and starts at random."""
     model.scale.copy_(affine.scale)
     model.direct.copy_(affine.direct)
     for route, weights in zip(
@@ -22,6 +24,7 @@ def start_from_affine(model: Network, affine: Affine, generator: torch.Generator
         if route.spec.layers > 1:
             for link in (route.into, route.out):
                 link.normal_(0, _RANDOM_SIZE, generator=generator)
+            model.direct.copy_(data.response.mean(0) / model.scale * (data.phase == "known"))
             continue
         left, singular, right = torch.linalg.svd(weights * math.sqrt(route.spec.cells))
         # Only the product is known. A wave from the first antenna with one phase on every cell

@@ -14,7 +14,7 @@ from drivers.contracts import Capture, Context, checked_samples
 from drivers.errors import DeviceError, InputError
 from drivers.radios.connection import MAX_BLOCK_BYTES, Connection
 from drivers.radios.keys import Ad9361Settings, Fmcomms5Settings, PlutoSettings
-from drivers.radios.libiio import uninterrupted
+from drivers.signals import deferring_signals
 from drivers.specs import RadioSpec
 
 _FREQUENCY_HZ = (70e6, 6e9)
@@ -110,7 +110,7 @@ class AdiRadio:
         return Connection(self.name, self.settings.uri, self.settings.timeout_s)
 
     def _attach(self) -> None:
-        with uninterrupted():
+        with deferring_signals():  # pylibiio swallows Ctrl-C when it frees a buffer
             try:
                 self._connection = self._connect()
             except OSError as error:
@@ -160,7 +160,7 @@ class AdiRadio:
         if (connection := self._connection) is None:
             raise DeviceError(f"{self.name}: the device is not open")
         try:
-            with uninterrupted():
+            with deferring_signals():  # pylibiio swallows Ctrl-C when it frees a buffer
                 try:
                     yield connection
                 except InputError:

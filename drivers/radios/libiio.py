@@ -1,10 +1,6 @@
 """Loading libiio and pyadi-iio, and calling them safely."""
 
 import importlib
-import signal
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from types import ModuleType
 
 from drivers.errors import DeviceError
@@ -14,11 +10,6 @@ INSTALL = (
     '`conda install -c conda-forge "libiio<1"`, and its bindings with '
     '`pip install "pylibiio>=0.25,<1" pyadi-iio`'
 )
-_STOPPING = [
-    getattr(signal, name)
-    for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
-    if hasattr(signal, name)
-]
 
 
 def load(name: str) -> tuple[ModuleType, ModuleType]:
@@ -36,24 +27,3 @@ def load(name: str) -> tuple[ModuleType, ModuleType]:
         f"{name}: libiio 1.x is not supported, because pyadi-iio cannot close its buffers and so "
         f"leaves the transmitter on. {INSTALL}"
     )
-
-
-@contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Hold Python's signal handlers back until the block is over.
-
-    pylibiio closes a buffer in `__del__`, which swallows a Ctrl-C, and loses the handle of one
-    whose creation is interrupted.
-    """
-    in_main = threading.current_thread() is threading.main_thread()
-    handlers = {n: h for n in _STOPPING if in_main and callable(h := signal.getsignal(n))}
-    arrived: list[int] = []
-    try:
-        for number in handlers:
-            signal.signal(number, lambda number, _: arrived.append(number))
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-        if arrived:
-            signal.raise_signal(arrived[0])

@@ -25,10 +25,10 @@ from drivers.contracts import (
 from drivers.errors import DeviceError, InputError
 from drivers.layout import Codes, CodesLike, Layout
 from drivers.settings import parse
+from drivers.signals import deferring_signals, exiting_on_termination
 from drivers.specs import Side, antennas_by_channel
 from hil import config
 from hil.bench.file import DEVICE_TABLES, BenchFile
-from hil.bench.signals import deferring_signals, exiting_on_termination
 from hil.link.grid import Grid
 
 _openings = itertools.count()
@@ -115,6 +115,23 @@ class Bench:
         """Bench time spent open. A simulated bench reports what a real one would have taken."""
         return self._spent_s + (self.clock.now_s() - self._opened_s if self._exit else 0.0)
 
+    def resolved(self) -> dict[str, Any]:
+        """The bench file with every default filled in, as JSON values."""
+
+        def filled(kind: str, table: dict[str, Any]) -> dict[str, Any]:
+            settings = registry.resolve(kind, table, self.name, kind)[1]
+            return {key.lower(): value for key, value in table.items()} | settings.model_dump(
+                mode="json"
+            )
+
+        tables = self.file.model_dump(mode="json", exclude_none=True)
+        for kind, name, table in self.file.devices():
+            tables[DEVICE_TABLES[kind]][name] = filled(kind, table)
+        if self.file.simulated:
+            tables["simulation"] = filled("simulation", self._simulation_table())
+            del tables["simulation"]["driver"]
+        return tables
+
     def write(self, codes: CodesLike) -> None:
         """Set the surfaces to `codes`, each `[layers, rows, cols]`, and wait until they settle."""
         if self._exit is None:
@@ -163,7 +180,7 @@ class Bench:
             room=room,
         )
         if self.file.simulated:
-            table = {**(self.file.simulation or {}), "driver": registry.SIMULATED}
+            table = self._simulation_table()
             world = registry.build("simulation", self.name, table, context, self.name, "simulation")
             context = replace(context, clock=world.clock, simulation=world)
         elif room is not None:
@@ -175,6 +192,9 @@ class Bench:
             )
             for kind, name, table in self.file.devices()
         }
+
+    def _simulation_table(self) -> dict[str, Any]:
+        return {**(self.file.simulation or {}), "driver": registry.SIMULATED}
 
     def _of_kind(self, kind: str) -> dict[str, Any]:
         return {name: self.devices[name] for name in getattr(self.file, DEVICE_TABLES[kind])}

@@ -49,6 +49,7 @@ class BenchFile(Settings):
     analyzers: DeviceTables = Field(default_factory=dict)
     switches: DeviceTables = Field(default_factory=dict)
     simulation: dict[str, Any] | None = None
+    emulation: DeviceTables | None = None  # read by `metahil emulate` alone
 
     def devices(self) -> list[tuple[str, str, dict[str, Any]]]:
         """Each device's kind, name and table."""

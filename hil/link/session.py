@@ -22,6 +22,7 @@ Instrument = Literal["radio", "analyzer"]
 SHOTS_PER_REFERENCE = 8
 _REFERENCES_PER_CHECK = 5  # so that the boards are read back at least every 50 patterns
 _CHECK_EVERY_S = 0.5
+_RECENT_S = 0.25
 _MAX_TURN_RAD = np.pi / 2  # between references; more cannot be interpolated safely
 
 
@@ -53,6 +54,7 @@ class Session:
         if bench.switches:
             self.path = SwitchedLink(self.link, bench.switches.values(), bench.layout)
         self.retaken = 0  # shots that were measured again after a fault
+        self._recent: _Mark | None = None
         with one_blas_thread():
             self.reference_index, self._baseline = self._choose_reference(candidates)
         self.reference = take(candidates, self.reference_index)
@@ -77,6 +79,25 @@ class Session:
                 yield from readings
         finally:
             self.path.mute()
+
+    def glance(self, shot: Shot, *, skip_faint: bool = False) -> Reading | None:
+        """One shot of a training loop, referred to the last reference while that is recent.
+
+        Enclosing every step between two references would double the surface writes.
+        """
+        with one_blas_thread():
+            mark = self._recent
+            if mark is None or self.bench.clock.now_s() - mark.time_s > _RECENT_S:
+                (reading,) = self.run([shot], skip_faint=skip_faint)
+                return reading
+            try:
+                reading = self._take(shot, None, skip_faint)
+            finally:
+                self.path.mute()
+        if not self.bench.check():
+            self._recent = None
+            return self.glance(shot, skip_faint=skip_faint)
+        return reading and reading.divided(mark.gain)
 
     def _choose_reference(self, candidates: Codes) -> tuple[int, np.ndarray]:
         responses: dict[int, np.ndarray] = {}
@@ -109,6 +130,7 @@ class Session:
                 steady &= abs(cmath.phase(mark.gain / before.gain)) < _MAX_TURN_RAD
                 readings += [reading and _without_drift(reading, before, mark) for reading in raw]
             if (held := self.bench.check()) and steady:
+                self._recent = mark
                 return readings, mark
             self.retaken += len(chunk)
             mark = None

@@ -1,0 +1,176 @@
+"""A bench as a channel: codes go to the boards, and symbols through the radios."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from calibration.anchor import Anchor, find_anchor
+from calibration.fitting.scoring import comparable, decibels, nmse_db
+from calibration.states import States, codes_of
+from calibration.twin import Twin
+from drivers.errors import InputError, RunError
+from drivers.layout import Codes, count, take
+from hil.bench import Bench
+from hil.channels.seam import Channel, Knows, symbol_power
+from hil.link.radio import NO_PHASE
+from hil.link.reading import Reading
+from hil.link.session import Session, Shot
+from hil.sounding.probes import NO_EFFECT
+
+STALE_DB = -22.0
+_STALE_MARGIN_DB = 4.0
+_CANDIDATES = 2
+_MAX_POWER = 1.05
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A twin against its reference patterns, on the scale of `nmse_db`."""
+
+    nmse_db: float
+    calibrated_nmse_db: float  # on the same patterns, when the twin was fitted
+    change_db: float  # of the bench since then
+    probes: int
+
+    def stale(self, limit_db: float = STALE_DB) -> bool:
+        """Whether the error has grown clearly, and past `limit_db`."""
+        return self.nmse_db > max(limit_db, self.calibrated_nmse_db + _STALE_MARGIN_DB)
+
+
+class BenchChannel:
+    """An open bench, anchored so that it reads as it did when `twin` was calibrated.
+
+    The anchor is one gain for each port and tone, from the twin's stored reference patterns. It
+    undoes the radios' new phases, and does not depend on the state that the surfaces then take.
+    """
+
+    def __init__(self, bench: Bench, twin: Twin) -> None:
+        twin.layout.require_same(bench.layout, "the twin")
+        self.bench, self.twin, self.layout = bench, twin, twin.layout
+        candidates = take(twin.references.codes, slice(_CANDIDATES))
+        self.session = Session(bench, candidates, "radio" if bench.receiver else "analyzer")
+        self.faint = (
+            0  # responses that were too weak to measure, and stand at the limit of detection
+        )
+        self.verdict = self.verify()
+
+    @property
+    def coherent(self) -> bool:
+        """Whether the bench and the twin both hold phase."""
+        return self.twin.phase == "known" and self.session.path.coherence != "none"
+
+    @property
+    def noise_power(self) -> float:
+        """The receiver's noise in one anchored symbol."""
+        return float(np.mean(self._noise_power / np.abs(self.anchor.rx) ** 2))
+
+    def verify(self) -> Verdict:
+        """Measure the reference patterns again, renew the anchor, and judge the twin by them."""
+        stored = self.twin.references
+        shots = (Shot(take(stored.codes, index)) for index in range(len(stored)))
+        readings = list(self.session.run(shots, skip_faint=True))
+        heard = [reading for reading in readings if reading]
+        if len(heard) < max(2, len(stored) // 2):
+            raise RunError("most reference patterns are too faint to hear; run `metahil doctor`")
+        audible = np.array([reading is not None for reading in readings])
+        self.references, stored = stored.response.copy(), stored.rows(audible)
+        measured = np.array([reading.response for reading in heard], np.complex64)
+        self._noise_power = np.mean([reading.noise_power for reading in heard], axis=0)
+        phase = "known" if self.coherent else "power"
+        before, now = (x if self.coherent else np.abs(x) + 0j for x in (stored.response, measured))
+        if now.var(0).sum() / np.sum(np.abs(now) ** 2) < 0.01 * before.var(0).sum() / np.sum(
+            np.abs(before) ** 2
+        ):
+            raise RunError(NO_EFFECT)
+        if self.coherent:
+            self.anchor = find_anchor(before, now)
+        else:
+            level = np.sqrt((np.abs(now) ** 2).sum(0) / (np.abs(before) ** 2).sum(0)).mean(2)
+            self.anchor = Anchor(level, np.ones((self.layout.tones, self.layout.tx)))
+        # The reference patterns' responses as the bench now gives them, in the twin's terms.
+        self.references[audible] = now = (now / self.anchor.gains).astype(np.complex64)
+        predicted = self.twin.model.predict(stored.codes)
+        change = np.mean(np.abs(comparable(now, stored.response, phase) - stored.response) ** 2)
+        return Verdict(
+            nmse_db(now, predicted, phase),
+            nmse_db(stored.response, predicted, phase),
+            decibels(change / before.var(0).mean()),
+            len(readings),
+        )
+
+    def __call__(self, states: States, symbols: Tensor) -> Tensor:
+        if not self.coherent:
+            lacking = "the twin was fitted without phase, so it cannot carry symbols"
+            raise RunError(NO_PHASE if self.session.path.coherence == "none" else lacking)
+        if symbols.ndim != 4 or symbols.shape[2:] != (self.layout.tones, self.layout.tx):
+            wanted = f"[blocks, uses, {self.layout.tones}, {self.layout.tx}]"
+            raise InputError(f"symbols must have shape {wanted}, not {list(symbols.shape)}")
+        if not (power := float(symbol_power(symbols.detach()).mean())) <= _MAX_POWER:
+            raise InputError(f"the symbols' mean power is {power:.3g}; the limit is 1 on each tone")
+        sent = symbols.detach().cpu().numpy().reshape(-1, *symbols.shape[2:])
+        received = np.empty((len(sent), self.layout.tones, self.layout.rx), np.complex64)
+        bursts = list(self._bursts(_batch(states, len(symbols)), len(sent)))
+        shots = (Shot(codes, sent[span] / self.anchor.tx) for codes, span in bursts)
+        for reading, (_, span) in zip(self._run(shots, len(bursts), False), bursts, strict=True):
+            assert reading is not None
+            received[span] = reading.symbols / self.anchor.rx
+        return torch.from_numpy(received).unflatten(0, symbols.shape[:2]).to(symbols.device)
+
+    def response(self, states: States) -> Tensor:
+        """The response `[n, tones, rx, tx]`, sounded at the cost of one probe a state."""
+        codes = _batch(states, max(len(state.response) for state in states.values()))
+        shots = (Shot(take(codes, index)) for index in range(count(codes)))
+        limit = np.sqrt(self._noise_power[:, None] * 10 ** (self.bench.file.link.min_snr_db / 10))
+        responses = []
+        for reading in self._run(shots, count(codes), True):
+            self.faint += reading is None
+            responses.append((reading.response if reading else limit) / self.anchor.gains)
+        device = next(iter(states.values())).response.device
+        return torch.tensor(np.array(responses), dtype=torch.complex64, device=device)
+
+    def _run(
+        self, shots: Iterator[Shot], number: int, skip_faint: bool
+    ) -> Iterator[Reading | None]:
+        if number == 1:
+            return iter([self.session.glance(next(shots), skip_faint=skip_faint)])
+        return self.session.run(shots, skip_faint=skip_faint)
+
+    def _bursts(self, codes: Codes, total: int) -> Iterator[tuple[Codes, slice]]:
+        """Cut `total` uses into bursts. Neighbouring blocks in one state share them."""
+        blocks, longest = count(codes), self.bench.file.link.burst_symbols
+        differs = np.any([(c[1:] != c[:-1]).any(axis=(1, 2, 3)) for c in codes.values()], axis=0)
+        edges = np.concatenate([[0], np.flatnonzero(differs) + 1, [blocks]]) * (total // blocks)
+        for first, end in pairwise(edges):
+            for start in range(first, end, longest):
+                yield take(codes, first * blocks // total), slice(start, min(start + longest, end))
+
+
+def _batch(states: States, blocks: int) -> Codes:
+    """The codes of `states`, all of one length: `blocks`, or 1 if every surface holds still."""
+    codes = codes_of(states)
+    if (lengths := {len(array) for array in codes.values()}) - {1, blocks}:
+        raise InputError(f"{sorted(lengths)} states do not fit {blocks} blocks of symbols")
+    return {name: np.broadcast_to(c, (max(lengths), *c.shape[1:])) for name, c in codes.items()}
+
+
+class PhysicsAware:
+    """The bench goes forward and the twin goes back."""
+
+    def __init__(self, bench: Channel, twin: Channel) -> None:
+        self._bench, self._twin, self.layout = bench, twin, twin.layout
+
+    def __call__(self, states: States, symbols: Tensor) -> Tensor:
+        modelled = self._twin(states, symbols)
+        return self._bench(states, symbols) + (modelled - modelled.detach())
+
+    def response(self, states: States) -> Tensor:
+        assert isinstance(self._bench, Knows)
+        assert isinstance(self._twin, Knows)
+        modelled, measured = self._twin.response(states), self._bench.response(states)
+        if isinstance(self._bench, BenchChannel) and not self._bench.coherent:
+            measured = measured.abs() * torch.sgn(modelled.detach())
+        return measured + (modelled - modelled.detach())

@@ -1,0 +1,67 @@
+"""Channels that are computed: a twin, a fading model, and no channel at all."""
+
+import torch
+from torch import Tensor
+
+from calibration.fading import FadingSettings, RiceanModel
+from calibration.states import States
+from calibration.twin import Twin
+from drivers.layout import Layout
+from drivers.seeds import derive
+from hil.channels.seam import symbol_power, through
+
+
+def _noisy(clean: Tensor, power: Tensor | float, generator: torch.Generator) -> Tensor:
+    draws = torch.randn(clean.shape, dtype=clean.dtype, device=clean.device, generator=generator)
+    return clean + draws * power**0.5
+
+
+class TwinChannel:
+    """A twin with the bench's measured noise. Its own error counts as noise too.
+
+    A system that is trained here therefore cannot lean on detail that the twin does not have.
+    """
+
+    def __init__(self, twin: Twin, seed: int = 0) -> None:
+        self.twin, self.layout = twin, twin.layout
+        device = twin.model.scale.device
+        self._noise_power = torch.tensor(twin.noise_power, dtype=torch.float32, device=device)
+        self._error_power = twin.error_power
+        self._generator = torch.Generator(device).manual_seed(derive(seed, "noise"))
+
+    def __call__(self, states: States, symbols: Tensor) -> Tensor:
+        power = self._noise_power + self._error_power * symbol_power(symbols.detach())
+        return _noisy(through(self.response(states), symbols), power, self._generator)
+
+    def response(self, states: States) -> Tensor:
+        return self.twin.model(states)
+
+
+class FadingChannel:
+    """A Ricean model with white receiver noise. `seed` fixes the model, `draws` its stream."""
+
+    def __init__(
+        self, settings: FadingSettings, layout: Layout, seed: int, draws: str, device: str = "cpu"
+    ) -> None:
+        self.layout = layout
+        self.model = RiceanModel(layout, settings.ricean_k_db, settings.fresh, seed).to(device)
+        self.noise_power = 10 ** (-settings.snr_db / 10)
+        self._generator = torch.Generator(device).manual_seed(derive(seed, "fading", draws))
+
+    def __call__(self, states: States, symbols: Tensor) -> Tensor:
+        response = self.model(states, len(symbols), self._generator)
+        return _noisy(through(response, symbols), self.noise_power, self._generator)
+
+    def response(self, states: States) -> Tensor:
+        blocks = max(len(state.response) for state in states.values())
+        return self.model(states, blocks, self._generator)
+
+
+class Wire:
+    """The identity: each transmit port arrives, untouched, on a receive port of its own."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout.model_copy(update={"rx": layout.tx})
+
+    def __call__(self, states: States, symbols: Tensor) -> Tensor:
+        return symbols

@@ -1,0 +1,43 @@
+"""What every system is written against. A fading model, a twin and a bench all implement it."""
+
+from typing import Protocol, runtime_checkable
+
+import torch
+from torch import Tensor
+
+from calibration.states import States
+from drivers.layout import Layout
+
+
+class Channel(Protocol):
+    """Carries symbols through the surfaces."""
+
+    layout: Layout
+
+    def __call__(self, states: States, symbols: Tensor) -> Tensor:
+        """Complex `symbols` `[blocks, uses, tones, tx]`, to `[blocks, uses, tones, rx]`.
+
+        A block is a run of uses that share one fade and one state. Each state's first axis is
+        `blocks`, or 1 for all of them. The power limit is a mean of 1 on each tone, summed over
+        the transmit ports.
+        """
+
+
+@runtime_checkable
+class Knows(Protocol):
+    """A channel that can tell its response: a capability apart, since a bench pays for it."""
+
+    def response(self, states: States) -> Tensor:
+        """Complex `[n, tones, rx, tx]`."""
+
+
+def through(response: Tensor, symbols: Tensor) -> Tensor:
+    """`response` `[blocks or 1, tones, rx, tx]` applied to `[blocks, uses, tones, tx]`."""
+    if len(response) == 1:
+        return torch.einsum("trx,butx->butr", response[0], symbols)
+    return torch.einsum("btrx,butx->butr", response, symbols)
+
+
+def symbol_power(symbols: Tensor) -> Tensor:
+    """The power on each tone of each use, summed over the last axis, which is kept."""
+    return torch.view_as_real(symbols.resolve_conj()).square().sum((-2, -1))[..., None]

@@ -1,0 +1,13 @@
+"""The command line. It only calls the Python interface, and imports that once a command runs."""
+
+from hil.cli import bench, files, loop
+from hil.cli.app import app, command
+
+for _module in (loop, bench, files):
+    for _function in _module.COMMANDS:
+        command(_function)
+
+
+def main() -> None:
+    """The `metahil` command."""
+    app(prog_name="metahil")

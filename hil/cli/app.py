@@ -1,0 +1,122 @@
+"""What every command shares: its options, its two kinds of output, and its exit status."""
+
+import functools
+import inspect
+import json
+import logging
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, NoReturn
+
+import typer
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from drivers.errors import InputError, MetahilError
+from drivers.progress import console, log
+
+app = typer.Typer(
+    help="Hardware in the loop for metasurface and SDR testbeds.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+BenchArgument = Annotated[
+    str, typer.Argument(metavar="BENCH", help="A preset's name or a TOML file.")
+]
+BenchOption = Annotated[str | None, typer.Option("--bench", help="A preset's name or a TOML file.")]
+Out = Annotated[Path | None, typer.Option(help="The new folder. Default: a dated one in runs/.")]
+Set = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change one setting.")
+]
+Seed = Annotated[int, typer.Option(min=0, help="Fixes every random draw.")]
+Device = Annotated[str, typer.Option(help="Where torch computes: cpu, cuda, cuda:1.")]
+DataDir = Annotated[
+    Path | None, typer.Option(help="One subfolder for each data set. Default: METAHIL_DATA.")
+]
+
+_AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+_Debug = Annotated[bool, typer.Option("--debug", help="Show a traceback on failure.")]
+_as_json = ContextVar("as_json", default=False)
+
+
+@dataclass(frozen=True)
+class Output:
+    """A command's result: `data` for `--json`, tables and lines for people."""
+
+    data: Mapping[str, Any]
+    tables: Mapping[str, Sequence[Sequence[str]]] = field(default_factory=dict)
+    lines: Sequence[str] = ()
+    failure: str | None = None  # the command ran, and this is why it exits with 1
+
+    def show(self) -> None:
+        """Print to stdout. Users' text is never read as markup."""
+        if _as_json.get():
+            print(json.dumps(self.data, default=str), flush=True)
+            return
+        screen = Console(highlight=False)
+        for heading, rows in self.tables.items():
+            table = Table(box=None, show_header=False, padding=(0, 0, 0, 2))
+            for row in rows:
+                table.add_row(*map(Text, row))
+            screen.print(Text(heading, "bold"), table)
+        for line in self.lines:
+            screen.print(Text(line), soft_wrap=True)
+
+
+class _Stderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        console.print(Text(record.getMessage()), soft_wrap=True)
+
+
+def command(function: Callable[..., Output | None]) -> None:
+    """Register a command, adding `--json` and `--debug`."""
+
+    @functools.wraps(function)
+    def invoke(*, as_json: bool, debug: bool, **arguments: Any) -> None:
+        _as_json.set(as_json)
+        handler = _Stderr()
+        log.addHandler(handler)
+        log.setLevel(logging.DEBUG if debug else logging.INFO)
+        try:
+            output = function(**arguments)
+        except (Exception, KeyboardInterrupt) as error:
+            if debug:
+                console.print_exception()
+            status, message = _explained(error)
+            Output({"error": message}).show()
+            _leave(status, message)
+        finally:
+            log.removeHandler(handler)
+        if output is not None:
+            output.show()
+            if output.failure:
+                _leave(1, output.failure)
+
+    shared = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=False, annotation=kind)
+        for name, kind in (("as_json", _AsJson), ("debug", _Debug))
+    ]
+    own = inspect.signature(function).parameters.values()
+    invoke.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
+    invoke.__annotations__ = {p.name: p.annotation for p in [*own, *shared]}
+    app.command()(invoke)
+
+
+def _explained(error: BaseException) -> tuple[int, str]:
+    if isinstance(error, KeyboardInterrupt):
+        return 130, "interrupted"
+    if isinstance(error, MetahilError | OSError):
+        return (2 if isinstance(error, InputError) else 1), str(error)
+    return 1, f"{type(error).__name__}: {error} (run with --debug for the traceback)"
+
+
+def _leave(status: int, message: str) -> NoReturn:
+    print(f"error: {message}", file=sys.stderr)
+    raise typer.Exit(status)

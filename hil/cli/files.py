@@ -1,0 +1,71 @@
+"""The commands that read and write files, and touch no bench."""
+
+import shutil
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import hil
+from drivers.errors import InputError, unknown
+from hil import config
+from hil.cli.app import Device, Out, Output, Seed
+from hil.cli.loop import shown
+from hil.runs.folder import Run, new_folder
+
+Text = str | None
+
+
+def fit(
+    file: Annotated[Path, typer.Argument(help="HDF5, .npz, .mat, CSV, or a Touchstone folder.")],
+    surface: Annotated[Text, typer.Option(help="Rows x columns, such as 16x16 or 3x12x12.")] = None,
+    model: Annotated[str, typer.Option(help="The model to fit, or auto.")] = "auto",
+    seed: Seed = 0,
+    out: Out = None,
+    device: Device = "cpu",
+) -> Output:
+    """Fit a twin to a lab's own measurement file."""
+    return shown(hil.fit(file, surface=surface, model=model, seed=seed, out=out, device=device))
+
+
+def report(
+    run_dir: Annotated[Path, typer.Argument(help="A run folder.")],
+    out: Annotated[Path | None, typer.Option(help="A new folder. Default: the run's own.")] = None,
+) -> Output:
+    """Draw a run's report again."""
+    from hil.report.page import write_report
+
+    run = Run.open(run_dir)
+    path = write_report(run, new_folder(out, "report") / run.report.name if out else None)
+    return Output(run.summary() | {"report": str(path)}, lines=[f"Report: {path}"])
+
+
+def init(
+    preset: Annotated[
+        Text, typer.Argument(help="The preset to write out. Default: list them.")
+    ] = None,
+    out: Annotated[Path, typer.Option(help="The folder to write NAME.toml into.")] = Path(),
+) -> Output:
+    """List the presets, or write one out to edit."""
+    found = {heading: config.presets(kind) for kind, heading in config.PRESET_FOLDERS.items()}
+    if preset is None:
+        listed = {
+            heading: {name: _first_comment(path) for name, path in paths.items()}
+            for heading, paths in found.items()
+        }
+        return Output(listed, {heading: list(rows.items()) for heading, rows in listed.items()})
+    paths = {name: path for kind in found.values() for name, path in kind.items()}
+    if preset not in paths:
+        raise unknown("preset", preset, paths)
+    if (target := out / paths[preset].name).exists():
+        raise InputError(f"{target} exists, and is left as it is")
+    out.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(paths[preset], target)
+    return Output({"file": str(target)}, lines=[f"Wrote {target}"])
+
+
+def _first_comment(path: Path) -> str:
+    return path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
+
+
+COMMANDS = (fit, report, init)

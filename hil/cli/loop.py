@@ -1,0 +1,147 @@
+"""The commands that calibrate, train and infer."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import hil
+from hil.cli.app import BenchArgument, BenchOption, DataDir, Device, Out, Output, Seed, Set
+from hil.config import parse_assignments
+from hil.report import facts
+from hil.runs.folder import Run
+
+DEMO = "minn-digits"
+
+Experiment = Annotated[str, typer.Argument(help="A preset's name or a TOML file.")]
+TwinOption = Annotated[Path | None, typer.Option(help="The folder of an earlier calibration.")]
+ExperimentSeed = Annotated[int | None, typer.Option(min=0, help="Sets experiment.seed.")]
+
+
+def shown(result: Run) -> Output:
+    """A run's figures, their source, and where its report is."""
+    lines = [*facts.notes(result.metrics), f"Source: {facts.source(result.metrics)}"]
+    return Output(
+        result.summary(), facts.tables(result.metrics), [*lines, f"Report: {result.report}"]
+    )
+
+
+def _overrides(assignments: list[str] | None, seed: int | None = None) -> dict[str, Any]:
+    return parse_assignments(assignments or ()) | (
+        {} if seed is None else {"experiment.seed": seed}
+    )
+
+
+def demo(
+    bench: BenchOption = None,
+    settings: Set = None,
+    seed: ExperimentSeed = None,
+    out: Out = None,
+    device: Device = "cpu",
+) -> Output:
+    """Classify digits through a simulated three-layer SIM, with every control."""
+    return shown(hil.run(DEMO, bench, overrides=_overrides(settings, seed), out=out, device=device))
+
+
+def run(
+    experiment: Experiment,
+    bench: BenchOption = None,
+    twin: TwinOption = None,
+    settings: Set = None,
+    seed: ExperimentSeed = None,
+    out: Out = None,
+    data_dir: DataDir = None,
+    device: Device = "cpu",
+) -> Output:
+    """Calibrate, train, push the codes, test over the air, and report."""
+    overrides = _overrides(settings, seed)
+    return shown(
+        hil.run(
+            experiment,
+            bench,
+            twin=twin,
+            overrides=overrides,
+            out=out,
+            data_dir=data_dir,
+            device=device,
+        )
+    )
+
+
+def calibrate(
+    bench: BenchArgument,
+    probes: Annotated[
+        int | None,
+        typer.Option(help="Distinct patterns. Default: until the noise floor or a budget."),
+    ] = None,
+    twin: Annotated[
+        Path | None, typer.Option(help="An older twin of this bench, to update.")
+    ] = None,
+    settings: Set = None,
+    seed: Seed = 0,
+    out: Out = None,
+    device: Device = "cpu",
+) -> Output:
+    """Sound a bench and fit its twin."""
+    overrides = _overrides(settings)
+    return shown(
+        hil.calibrate(
+            bench, probes, start=twin, seed=seed, overrides=overrides, out=out, device=device
+        )
+    )
+
+
+def train(
+    experiment: Experiment,
+    twin: TwinOption = None,
+    bench: BenchOption = None,
+    settings: Set = None,
+    seed: ExperimentSeed = None,
+    out: Out = None,
+    data_dir: DataDir = None,
+    device: Device = "cpu",
+) -> Output:
+    """Train an experiment on a twin."""
+    overrides = _overrides(settings, seed)
+    return shown(
+        hil.train(
+            experiment, twin, bench, overrides=overrides, out=out, data_dir=data_dir, device=device
+        )
+    )
+
+
+def infer(
+    run_dir: Annotated[Path, typer.Argument(help="The folder of an earlier train or run.")],
+    bench: BenchOption = None,
+    settings: Set = None,
+    out: Out = None,
+    data_dir: DataDir = None,
+    device: Device = "cpu",
+) -> Output:
+    """Push a trained model's codes and send the test set through the bench."""
+    overrides = _overrides(settings)
+    return shown(
+        hil.infer(run_dir, bench, overrides=overrides, out=out, data_dir=data_dir, device=device)
+    )
+
+
+def verify(
+    twin_dir: Annotated[Path, typer.Argument(help="The folder that holds the twin.")],
+    bench: Annotated[str, typer.Option(help="A preset's name or a TOML file.")],
+    settings: Set = None,
+    seed: Seed = 0,
+) -> Output:
+    """Test a twin with a few probes, changing nothing. Exits with 1 if it is stale."""
+    verdict = hil.verify(twin_dir, bench, seed=seed, overrides=_overrides(settings))
+    rows = [
+        ("error now", f"{verdict['nmse_db']:.1f} dB"),
+        ("error when calibrated", f"{verdict['calibrated_nmse_db']:.1f} dB"),
+        ("change of the bench", f"{verdict['change_db']:.1f} dB"),
+    ]
+    failure = f"the twin is stale; update it with `metahil calibrate {bench} --twin {twin_dir}`"
+    heading = f"The twin is {'stale' if verdict['stale'] else 'still true'}"
+    lines = [f"Source: {facts.source(verdict)}"]
+    return Output(verdict, {heading: rows}, lines, failure if verdict["stale"] else None)
+
+
+COMMANDS = (demo, run, calibrate, train, infer, verify)

@@ -1,0 +1,102 @@
+"""MNIST and its relatives: IDX files from a folder, or downloaded with a checksum."""
+
+import gzip
+import math
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from drivers.errors import InputError
+from drivers.progress import log
+
+FILES = (
+    "train-images-idx3-ubyte",
+    "train-labels-idx1-ubyte",
+    "t10k-images-idx3-ubyte",
+    "t10k-labels-idx1-ubyte",
+)
+MAX_BYTES = 2**30
+
+
+@dataclass(frozen=True)
+class Mirror:
+    """Where the four gzip files are published, and their MD5 sums in the order of `FILES`."""
+
+    url: str
+    checksums: tuple[str, ...]
+
+
+MIRRORS = {
+    "mnist": Mirror(
+        "https://ossci-datasets.s3.amazonaws.com/mnist/",
+        (
+            "f68b3c2dcbeaaa9fbdd348bbdeb94873",
+            "d53e105ee54ea40749a09fcbcd1e9432",
+            "9fb629c4189551a2d022fa330f9573f3",
+            "ec29112dd5afa0611ce80d1b7f02629c",
+        ),
+    ),
+    "fashion-mnist": Mirror(
+        "https://github.com/zalandoresearch/fashion-mnist/raw/master/data/fashion/",
+        (
+            "8d4fb7e6c68d591d4c3dfef9ec88bf0d",
+            "25c81989df183df01b3e8a0aad5dffbe",
+            "bef4ecab320f06d8554ea6380940ec79",
+            "bb300cfdad3c16e7a12a480ee83cd310",
+        ),
+    ),
+}
+
+
+def read_idx(path: Path) -> np.ndarray:
+    """The bytes of one IDX file, plain or gzip, in the shape that its header gives."""
+    try:
+        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+            magic = file.read(4)
+            if len(magic) < 4 or magic[:3] != b"\0\0\x08" or not magic[3]:
+                raise InputError(f"{path}: not an IDX file of bytes")
+            shape = [int.from_bytes(file.read(4)) for _ in range(magic[3])]
+            if (size := math.prod(shape)) > MAX_BYTES:
+                raise InputError(f"{path}: larger than the limit of 1 GiB")
+            content = file.read(size + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{path}: cannot be read ({error})") from error
+    if len(content) != size or not size:
+        raise InputError(f"{path}: its length does not match its shape {shape}; is it cut short?")
+    return np.frombuffer(bytearray(content), np.uint8).reshape(shape)
+
+
+def load_idx(name: str, root: Path | None) -> list[np.ndarray]:
+    """The four arrays, from `root/name` or, with no `root`, from the user's download cache."""
+    arrays = [read_idx(_find(root / name, stem) if root else _fetch(name, stem)) for stem in FILES]
+    for images, labels in (arrays[:2], arrays[2:]):
+        if labels.shape != images.shape[:1]:
+            raise InputError(f"{name}: {len(images)} images have {labels.size} labels")
+    return arrays
+
+
+def _find(folder: Path, stem: str) -> Path:
+    for name in (f"{stem}.gz", stem, stem.replace("-idx", ".idx")):
+        if (folder / name).is_file():
+            return folder / name
+    raise InputError(
+        f"{folder}: there is no {stem} or {stem}.gz; add it, or unset the folder to download"
+    )
+
+
+def _fetch(name: str, stem: str) -> Path:
+    import pooch
+
+    mirror = MIRRORS[name]
+    log.debug("Looking for %s in the download cache", stem)
+    try:
+        checksum = f"md5:{mirror.checksums[FILES.index(stem)]}"
+        cache = pooch.os_cache("metahil") / name
+        return Path(pooch.retrieve(f"{mirror.url}{stem}.gz", checksum, f"{stem}.gz", cache))
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"cannot download {name} from {mirror.url} ({error}). Put its four IDX files in "
+            f"FOLDER/{name}/ and set METAHIL_DATA or --data-dir to FOLDER"
+        ) from error

@@ -1,0 +1,103 @@
+"""The experiment file: what to train, on which data, and how."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+
+from calibration.fading import FadingSettings
+from drivers.errors import InputError, unknown
+from drivers.settings import Settings, parse
+from hil import config
+from hil.bench.file import BenchFile
+from hil.channels.bench import STALE_DB
+from hil.data.sets import DataSettings
+from hil.sounding.campaign import CalibrationSettings
+from hil.systems import SYSTEMS, System
+from hil.training.settings import TrainingSettings
+
+
+class ExperimentTable(Settings):
+    """`[experiment]`."""
+
+    system: str
+    bench: str | None = None  # a preset, or a path from the experiment file's folder
+    seed: NonNegativeInt = 0
+    digital: bool = True  # also train the network without the air, to compare
+    controls: tuple[Literal["uncalibrated", "scrambled", "fixed_surface"], ...] = ()
+    notes: str = ""
+
+
+class InferenceSettings(Settings):
+    """`[inference]`."""
+
+    batch_size: PositiveInt = Field(2048, le=2**20)
+    scrambled_draws: int = Field(20, ge=20)
+    check_every_s: NonNegativeFloat = 10.0  # of bench time; the last batch is always checked
+    stale_db: float = STALE_DB
+    max_recalibrations: NonNegativeInt = 3  # with 0, a stale twin is reported and used
+
+
+class ExperimentFile(Settings):
+    """A whole file. `[model]` is checked by the system that it configures."""
+
+    experiment: ExperimentTable
+    data: DataSettings = DataSettings()
+    model: dict[str, Any] = Field(default_factory=dict)
+    calibration: CalibrationSettings = CalibrationSettings()
+    training: TrainingSettings = TrainingSettings()
+    inference: InferenceSettings = InferenceSettings()
+    fading: FadingSettings | None = None
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """A checked experiment file."""
+
+    document: config.Document
+    file: ExperimentFile
+    system: type[System]
+    model: Settings
+
+    @classmethod
+    def load(cls, source: config.Source, overrides: config.Overrides | None = None) -> "Experiment":
+        """Read a preset or a file."""
+        document = config.read(source, "experiment").changed(overrides)
+        file = parse(ExperimentFile, document.tables, document.name)
+        if (name := file.experiment.system.lower()) not in SYSTEMS:
+            raise InputError(f"{document.name}: {unknown('system', name, SYSTEMS)}")
+        system = SYSTEMS[name]
+        for control in set(file.experiment.controls) - set(system.controls):
+            raise InputError(f"{document.name}: the {control} control has no meaning for {name}")
+        return cls(
+            document, file, system, parse(system.Settings, file.model, document.name, "model")
+        )
+
+    @property
+    def seed(self) -> int:
+        return self.file.experiment.seed
+
+    @property
+    def comparisons(self) -> list[str]:
+        """The figures to set beside the one over the air."""
+        table = self.file.experiment
+        wanted = [*table.controls, *["digital"] * table.digital]
+        return [name for name in self.system.controls if name in wanted]
+
+    def resolved(self) -> dict[str, Any]:
+        """Every setting, defaults included, as JSON values."""
+        return self.file.model_dump(mode="json") | {"model": self.model.model_dump(mode="json")}
+
+
+def split_overrides(overrides: config.Overrides | None) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Those for the experiment file and those for the bench file, whose tables have other names."""
+    experiment, bench = {}, {}
+    for key, value in (overrides or {}).items():
+        table = key.partition(".")[0].lower()
+        if table in BenchFile.model_fields:
+            bench[key] = value
+        elif table in ExperimentFile.model_fields:
+            experiment[key] = value
+        else:
+            raise unknown("table", table, [*ExperimentFile.model_fields, *BenchFile.model_fields])
+    return experiment, bench

@@ -1,0 +1,1 @@
+"""Torch modules whose work is done by surfaces."""

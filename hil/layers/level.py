@@ -1,0 +1,30 @@
+"""The two ends of a link, as layers: the power limit, and the receiver's one overall gain."""
+
+import torch
+from torch import Tensor, nn
+
+from hil.channels.seam import symbol_power
+
+
+def to_symbols(values: Tensor, tones: int, power_db: float) -> Tensor:
+    """Real `[n, 2 * tones * tx]` as symbols `[n, 1, tones, tx]`, each at `power_db` a tone."""
+    unit = nn.functional.normalize(values, dim=1) * (tones * 10 ** (power_db / 10)) ** 0.5
+    return torch.view_as_complex(unit.reshape(len(values), 1, tones, -1, 2))
+
+
+class ReceiverGain(nn.Module):
+    """Scales received symbols to unit power by one real number, which is fixed after training."""
+
+    power: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("power", torch.zeros(()))
+
+    def forward(self, symbols: Tensor) -> Tensor:
+        """Complex `[n, ...]` to real `[n, values]`."""
+        power = self.power
+        if self.training:
+            power = symbol_power(symbols).mean() / symbols.shape[-1]
+            self.power.lerp_(power.detach(), torch.where(self.power > 0, 0.1, 1.0))
+        return torch.view_as_real(symbols).flatten(1) * power.clamp_min(1e-30).rsqrt()

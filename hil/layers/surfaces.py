@@ -1,0 +1,58 @@
+"""Surface states as trainable weights."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from calibration.states import Quantiser, States, codes_of
+from drivers.layout import Codes, Layout
+
+
+class _Cells(nn.Module):
+    def __init__(self, quantiser: Quantiser, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.quantiser = quantiser
+        self.wanted = nn.Parameter(torch.randn(shape, dtype=torch.complex64).sgn())
+
+
+class SurfaceWeights(nn.Module):
+    """`count` states of every surface. Each cell is a free complex number, quantised on use."""
+
+    def __init__(self, layout: Layout, count: int = 1, continuous: bool = False) -> None:
+        super().__init__()
+        self.layout, self.count, self.continuous = layout, count, continuous
+        self.cells = {
+            name: _Cells(Quantiser(spec, continuous), (count, *spec.shape))
+            for name, spec in layout.surfaces.items()
+        }
+        self._registered = nn.ModuleList(self.cells.values())
+
+    def forward(self) -> States:
+        return {name: cells.quantiser(cells.wanted) for name, cells in self.cells.items()}
+
+    def codes(self) -> Codes:
+        """What a bench would be sent: each `[count, layers, rows, cols]`."""
+        return codes_of(self())
+
+    @torch.no_grad()
+    def set_codes(self, codes: Codes) -> None:
+        """Put every cell exactly on a code."""
+        for name, cells in self.cells.items():
+            index = torch.tensor(np.asarray(codes[name]), device=cells.wanted.device).long()
+            cells.wanted.copy_(cells.quantiser.table[index])
+
+    @torch.no_grad()
+    def scramble(self, rng: np.random.Generator) -> None:
+        """Draw every cell at random."""
+        if not self.continuous:
+            self.set_codes(self.layout.random_codes(self.count, rng))
+            return
+        for cells in self.cells.values():
+            turns: Tensor = torch.from_numpy(rng.random(cells.wanted.shape))
+            cells.wanted.copy_(torch.exp(2j * torch.pi * turns))
+
+    @torch.no_grad()
+    def confine(self) -> None:
+        """Keep the free numbers within the unit disc, so that no cell becomes too set to change."""
+        for cells in self.cells.values():
+            cells.wanted /= cells.wanted.abs().clamp_min(1.0)

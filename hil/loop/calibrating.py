@@ -1,0 +1,82 @@
+"""The calibration stage, and what a run keeps of a twin."""
+
+from typing import Any
+
+import numpy as np
+
+from calibration.fitting.data import Part, parts
+from calibration.fitting.scoring import comparable, influence, magnitudes_only
+from calibration.measurements import Measurements
+from calibration.twin import Twin
+from hil.bench import Bench
+from hil.runs.folder import Run
+from hil.sounding.campaign import CalibrationSettings, calibrate_bench
+
+_PLOTTED_VALUES = 1500
+
+
+def calibrate_into(
+    run: Run,
+    bench: Bench,
+    settings: CalibrationSettings,
+    seed: int,
+    device: str,
+    *,
+    needs_phase: bool = False,
+    start: Twin | None = None,
+) -> Twin:
+    """Open the bench, calibrate it, and store the probes and the twin."""
+    with bench:
+        run.record["devices"]["calibrate"] = bench.identities
+        run.metrics["provenance"] = bench.provenance
+        run.save()
+        twin, sounding = calibrate_bench(
+            bench, settings, seed, device, folder=run.path, start=start, needs_phase=needs_phase
+        )
+    keep_twin(run, twin, sounding.measurements)
+    run.metrics["twin"] |= {"stopped_at": sounding.stopped_at, "faint_probes": sounding.faint}
+    note_bench_use(run, "calibrate", bench)
+    run.save()
+    return twin
+
+
+def keep_twin(run: Run, twin: Twin, measurements: Measurements | None = None) -> None:
+    """Store a twin, its scores, and what the report draws of it."""
+    twin.save(run.path)
+    run.metrics["twin"] = twin.scores.model_dump(mode="json") | {"provenance": twin.provenance}
+    if twin.scores.nominal_nmse_db is not None and twin.scores.nmse_db is not None:
+        run.metrics["twin"]["gain_over_nominal_db"] = (
+            twin.scores.nominal_nmse_db - twin.scores.nmse_db
+        )
+    run.details["twin"] = {
+        "influence_db": {
+            name: (10 * np.log10((power / power.mean()).clip(1e-6))).round(1).tolist()
+            for name, power in influence(twin.model).items()
+        }
+    }
+    if measurements is not None:
+        run.details["twin"]["held_out"] = _held_out(twin, measurements)
+
+
+def note_bench_use(run: Run, stage: str, bench: Bench) -> None:
+    """Add a stage's bench time and surface writes to the run's totals."""
+    use = run.metrics.setdefault("bench", {})
+    stages = use.setdefault("stages", {})
+    stages[stage] = {"time_s": bench.elapsed_s, "surface_writes": bench.writes}
+    for key in ("time_s", "surface_writes"):
+        use[key] = sum(spent[key] for spent in stages.values())
+
+
+def _held_out(twin: Twin, measurements: Measurements) -> dict[str, Any]:
+    held = measurements.rows(parts(measurements.patterns)[measurements.pattern] == Part.HELD_OUT)
+    held = held.rows(slice(max(2, _PLOTTED_VALUES // held.response[0].size)))
+    predicted = twin.predict(held.codes)
+    measured = comparable(held.response, predicted, held.phase)
+    if magnitudes_only(measured, held.phase):
+        quantity, pair = "power (dB)", 20 * np.log10(np.abs([measured, predicted]).clip(1e-12))
+    else:
+        # The mean is taken out, as it is in the score, so that a static path flatters nothing.
+        varying = (np.array([measured, predicted]) - measured.mean(0)) / twin.level
+        quantity, pair = "response (I and Q, mean removed)", varying.view(np.float32)
+    values = pair.reshape(2, -1)[:, : 2 * _PLOTTED_VALUES].astype(float).round(3)
+    return {"quantity": quantity, "measured": values[0].tolist(), "predicted": values[1].tolist()}

@@ -1,0 +1,232 @@
+"""Whole runs, each into a new folder with a report. The command line only calls these."""
+
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from calibration import measurements as measurement_files
+from calibration import twin as twin_files
+from calibration.fitting.coverage import require_enough
+from calibration.fitting.fit import fit as fit_twin
+from calibration.formats import FileOptions, read_measurements
+from calibration.twin import Twin, load_twin
+from drivers.errors import InputError
+from drivers.progress import log
+from drivers.settings import parse
+from hil import config
+from hil.bench import Bench
+from hil.channels.bench import BenchChannel
+from hil.experiment import split_overrides
+from hil.loop.calibrating import calibrate_into, keep_twin
+from hil.loop.estimate import estimated_bench_time_s
+from hil.loop.inferring import infer_into
+from hil.loop.plan import Plan, bench_settings, checked_device
+from hil.loop.training import note_models, train_into, untrained
+from hil.report.page import write_report
+from hil.runs.folder import Run, check_free
+from hil.sounding.campaign import CalibrationSettings
+
+Folder = str | Path
+
+
+def run(
+    experiment: config.Source,
+    bench: config.Source | None = None,
+    *,
+    twin: Folder | None = None,
+    overrides: config.Overrides | None = None,
+    out: Folder | None = None,
+    data_dir: Folder | None = None,
+    device: str = "cpu",
+) -> Run:
+    """Calibrate (unless given a `twin`), train, push the codes, and test over the air."""
+    check_free(out)
+    known = None if twin is None else load_twin(twin, checked_device(device))
+    plan = Plan.make(experiment, bench, overrides, data_dir, device, known)
+    with Run.recording(out, "run", plan.experiment.document.name, plan.settings()) as result:
+        if plan.bench:
+            _announce(result, plan, calibrates=known is None)
+        if known and twin:
+            _inherit_twin(result, known, Path(twin))
+        elif plan.bench:
+            known = calibrate_into(
+                result,
+                plan.open_bench("calibrate"),
+                plan.experiment.file.calibration,
+                plan.experiment.seed,
+                device,
+                needs_phase=plan.experiment.system.sends_symbols,
+            )
+        infer_into(result, plan, train_into(result, plan, known), known)
+    return _reported(result)
+
+
+def calibrate(
+    bench: config.Source,
+    probes: int | None = None,
+    *,
+    start: Folder | None = None,
+    seed: int = 0,
+    overrides: config.Overrides | None = None,
+    out: Folder | None = None,
+    device: str = "cpu",
+) -> Run:
+    """Sound a bench and fit its twin. `start` is an older twin of it, to update with few probes."""
+    check_free(out)
+    own, for_bench = split_overrides(overrides)
+    settings = _calibration_settings(
+        own | ({} if probes is None else {"calibration.probes": probes})
+    )
+    rig = Bench(bench, for_bench, opening=f"calibrate {seed}")
+    settings.patterns(rig.layout, seed)
+    older = None if start is None else load_twin(start, checked_device(device))
+    if older:
+        older.layout.require_same(rig.layout, "the old twin")
+    record = {
+        "seed": seed,
+        "device": checked_device(device),
+        "bench": bench_settings(rig),
+        "calibration": settings.model_dump(mode="json"),
+    }
+    with Run.recording(out, "calibrate", rig.name, record) as result:
+        calibrate_into(result, rig, settings, seed, device, start=older)
+    return _reported(result)
+
+
+def fit(
+    file: Folder,
+    *,
+    model: str = "auto",
+    seed: int = 0,
+    out: Folder | None = None,
+    device: str = "cpu",
+    **options: Any,
+) -> Run:
+    """Fit a twin to a measurement file. `options` are the fields of `FileOptions`."""
+    check_free(out)
+    chosen = _calibration_settings({"calibration.model": model}).model
+    file_options = parse(FileOptions, options, "fit")
+    measurements = read_measurements(Path(file), file_options)
+    require_enough(measurements)
+    record = {
+        "seed": seed,
+        "device": checked_device(device),
+        "file": {"name": str(file), "settings": file_options.model_dump(mode="json")},
+        "calibration": {"model": chosen},
+    }
+    with Run.recording(out, "fit", str(file), record) as result:
+        measurements.save(result.path / measurement_files.FILE_NAME)
+        result.metrics["provenance"] = measurements.provenance
+        keep_twin(result, fit_twin(measurements, chosen, seed, device), measurements)
+    return _reported(result)
+
+
+def train(
+    experiment: config.Source,
+    twin: Folder | None = None,
+    bench: config.Source | None = None,
+    *,
+    overrides: config.Overrides | None = None,
+    out: Folder | None = None,
+    data_dir: Folder | None = None,
+    device: str = "cpu",
+) -> Run:
+    """Train on a stored twin, or on the experiment's fading model. Bench trainers use `bench`."""
+    check_free(out)
+    known = None if twin is None else load_twin(twin, checked_device(device))
+    plan = Plan.make(experiment, bench, overrides, data_dir, device, known, training_only=True)
+    if plan.bench and known is None:
+        raise InputError("training for a bench needs --twin, the folder that `calibrate` wrote")
+    with Run.recording(out, "train", plan.experiment.document.name, plan.settings()) as result:
+        result.metrics["provenance"] = {"kind": "fading model", "name": "Ricean"}
+        if known and twin:
+            _inherit_twin(result, known, Path(twin))
+            result.metrics["provenance"] = known.provenance
+        train_into(result, plan, known)
+    return _reported(result)
+
+
+def infer(
+    trained: Folder,
+    bench: config.Source | None = None,
+    *,
+    overrides: config.Overrides | None = None,
+    out: Folder | None = None,
+    data_dir: Folder | None = None,
+    device: str = "cpu",
+) -> Run:
+    """Test the model of an earlier `train` or `run` over the air."""
+    check_free(out)
+    earlier = Run.open(trained)
+    if "experiment" not in earlier.record:
+        raise InputError(
+            f"{trained} holds no model; train one with `metahil train --twin {trained}`"
+        )
+    for key in split_overrides(overrides)[0]:
+        if not key.lower().startswith(
+            ("inference.", "fading.", "data.test_samples", "experiment.controls")
+        ):
+            raise InputError(f"{key} was fixed by training, and cannot be changed for inference")
+    stored = earlier.record["experiment"]
+    document = config.Document(stored["settings"], stored["name"], Path(stored["folder"]))
+    has_twin = (earlier.path / twin_files.FILE_NAME).is_file()
+    if has_twin != (bench is not None):
+        raise InputError(
+            f"{trained} was trained for a bench; name it with --bench"
+            if has_twin
+            else f"{trained} was trained on a fading model, not for a bench"
+        )
+    twin = load_twin(trained, checked_device(device)) if has_twin else None
+    plan = Plan.make(document, bench, overrides, data_dir, device, twin)
+    models = untrained(plan, twin)
+    models.load(earlier.path)
+    with Run.recording(out, "infer", stored["name"], plan.settings()) as result:
+        if twin:
+            _inherit_twin(result, twin, earlier.path)
+            _announce(result, plan, calibrates=False, trains=False)
+        result.metrics |= {key: earlier.metrics[key] for key in ("training", "model")}
+        result.details["loss"] = earlier.details["loss"]
+        models.save(result.path)
+        note_models(result, plan, models, twin)
+        infer_into(result, plan, models, twin)
+    return _reported(result)
+
+
+def verify(
+    twin: Folder, bench: config.Source, *, seed: int = 0, overrides: config.Overrides | None = None
+) -> dict[str, Any]:
+    """Test a stored twin on its few reference patterns. Nothing is written."""
+    known, rig = load_twin(twin), Bench(bench, overrides, opening=f"verify {seed}")
+    known.layout.require_same(rig.layout, "the twin")
+    with rig:
+        verdict = BenchChannel(rig, known).verdict
+    return {"stale": verdict.stale(), **asdict(verdict), "provenance": rig.provenance}
+
+
+def _calibration_settings(overrides: config.Overrides) -> CalibrationSettings:
+    tables = config.Document({"calibration": {}}, "", Path()).changed(overrides).tables
+    for table in set(tables) - {"calibration"}:
+        raise InputError(f"[{table}] belongs to an experiment, and calibration has none")
+    return parse(CalibrationSettings, tables["calibration"], "settings", "calibration")
+
+
+def _announce(result: Run, plan: Plan, calibrates: bool, trains: bool = True) -> None:
+    estimate_s = estimated_bench_time_s(plan, calibrates, trains)
+    result.metrics.setdefault("bench", {})["estimated_time_s"] = estimate_s
+    log.info("Estimated bench time: %.0f s", estimate_s)
+
+
+def _inherit_twin(result: Run, twin: Twin, source: Path) -> None:
+    """Copy a twin and its probes, so that the new folder stands alone."""
+    probes = source / measurement_files.FILE_NAME
+    measurements = None
+    if probes.is_file():
+        measurements = measurement_files.Measurements.load(Path(shutil.copy(probes, result.path)))
+    keep_twin(result, twin, measurements)
+    result.record["twin_from"] = str(source)
+
+
+def _reported(result: Run) -> Run:
+    write_report(result)
+    return result

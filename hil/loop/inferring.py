@@ -1,0 +1,135 @@
+"""The inference stage: the test set through the air, with the twin checked as it goes."""
+
+from dataclasses import asdict, replace
+
+from torch import Tensor
+
+from calibration.fitting.coverage import MIN_PATTERNS
+from calibration.twin import Twin
+from drivers.errors import RunError
+from drivers.progress import log, progress
+from hil.bench import Bench
+from hil.channels.bench import BenchChannel, Verdict
+from hil.link.radio import RadioLink
+from hil.loop.calibrating import note_bench_use
+from hil.loop.plan import Plan
+from hil.loop.scoring import Tap, answer, note_score, score, score_controls, spans
+from hil.loop.training import adapt_on_bench, note_models, train_models
+from hil.runs.folder import Run
+from hil.runs.models import MAIN, Models
+from hil.sounding.campaign import calibrate_bench
+from hil.systems.tally import Tally
+
+RECALIBRATION_SHARE = 0.4  # of the first calibration's probes
+
+
+def infer_into(run: Run, plan: Plan, models: Models, twin: Twin | None) -> None:
+    """Record the figure over the air, and the controls."""
+    if twin is None:
+        _on_fading(run, plan, models)
+    else:
+        with plan.open_bench("infer") as bench:
+            run.record["devices"]["infer"] = bench.identities
+            run.metrics["provenance"] = bench.provenance
+            _OnBench(run, plan, models, twin, bench).infer()
+        note_bench_use(run, "infer", bench)
+    run.save()
+
+
+def _on_fading(run: Run, plan: Plan, models: Models) -> None:
+    system, channel = models.systems[MAIN], plan.fading("test")
+    run.metrics["provenance"] = {"kind": "fading model", "name": "Ricean"}
+    tap = Tap(channel)
+    with progress("Testing", len(spans(plan))) as tick:
+        _note_main(run, models, score(system, tap, plan, tick=tick))
+    tap.note(run, plan, channel.noise_power)
+    score_controls(run, models.systems, system, channel, plan)
+
+
+def _note_main(run: Run, models: Models, tally: Tally) -> None:
+    note_score(run, models.systems[MAIN], MAIN, tally)
+    run.details |= tally.details()
+
+
+class _OnBench:
+    """Counts a batch only once a later check has found the twin still true."""
+
+    def __init__(self, run: Run, plan: Plan, models: Models, twin: Twin, bench: Bench) -> None:
+        self._run, self._plan, self._bench = run, plan, bench
+        self._settings = plan.experiment.file.inference
+        self._first_probes = twin.scores.probes
+        self._drift = run.metrics["drift"] = {"checks": [], "recalibrations": [], "stale": False}
+        self._use(models, twin)
+
+    def infer(self) -> None:
+        self._still_true(self._air.verdict)
+        batches, tally = spans(self._plan), self._models.systems[MAIN].tally()
+        pending: list[tuple[Tensor, Tensor]] = []
+        done, checked_s = 0, self._bench.elapsed_s
+        with progress("Sending the test set", len(batches)) as tick:
+            while done < len(batches):
+                span = batches[done + len(pending)]
+                pending.append(answer(self._models.systems[MAIN], self._tap, self._plan, span))
+                tick()
+                due = self._bench.elapsed_s - checked_s >= self._settings.check_every_s
+                if due or done + len(pending) == len(batches):
+                    if self._still_true(self._air.verify()):
+                        for batch in pending:
+                            tally.add(*batch)
+                        done += len(pending)
+                    pending, checked_s = [], self._bench.elapsed_s
+        run, air, systems = self._run, self._air, self._models.systems
+        _note_main(run, self._models, tally)
+        self._tap.note(run, self._plan, air.noise_power)
+        run.metrics["link"] = {"coherence": air.session.path.coherence, "faint_readings": air.faint}
+        score_controls(run, systems, systems[MAIN], air, self._plan)
+        run.metrics["link"]["retaken_shots"] = air.session.retaken
+        if isinstance(link := air.session.link, RadioLink):
+            run.metrics["link"] |= {
+                "carrier_offset_hz": link.offset_hz,
+                "frames": dict(link.counts),
+            }
+
+    def _use(self, models: Models, twin: Twin) -> None:
+        if models.references is not None:
+            twin = replace(twin, references=replace(twin.references, response=models.references))
+        self._models, self._air = models, BenchChannel(self._bench, twin)
+        self._tap = Tap(self._air)
+
+    def _still_true(self, verdict: Verdict) -> bool:
+        """Record a check. If it finds the twin stale, start over from a new one."""
+        self._drift["checks"].append(asdict(verdict) | {"time_s": self._bench.elapsed_s})
+        if not verdict.stale(self._settings.stale_db):
+            return True
+        log.warning("The bench has drifted: the twin's error is now %.1f dB", verdict.nmse_db)
+        if not self._settings.max_recalibrations:
+            self._drift["stale"] = True
+            return True
+        if len(self._drift["recalibrations"]) == self._settings.max_recalibrations:
+            raise RunError("the bench keeps drifting faster than it can be calibrated")
+        self._recalibrate()
+        return False
+
+    def _recalibrate(self) -> None:
+        run, plan, experiment = self._run, self._plan, self._plan.experiment
+        number = len(self._drift["recalibrations"]) + 1
+        folder = run.path / f"recalibration-{number}"
+        folder.mkdir()
+        probes = max(MIN_PATTERNS, round(RECALIBRATION_SHARE * self._first_probes))
+        twin, _ = calibrate_bench(
+            self._bench,
+            experiment.file.calibration.model_copy(update={"probes": probes}),
+            experiment.seed + number,
+            plan.device,
+            folder=folder,
+            start=self._air.twin,
+        )
+        twin.save(folder)
+        facts = {"folder": folder.name, "probes": probes, "nmse_db": twin.scores.nmse_db}
+        self._drift["recalibrations"].append(facts)
+        models = train_models(run, plan, twin)
+        if experiment.file.training.trainer != "twin":
+            adapt_on_bench(run, plan, models, BenchChannel(self._bench, twin))
+        models.save(folder)
+        note_models(run, plan, models, twin)
+        self._use(models, twin)

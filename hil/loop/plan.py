@@ -1,0 +1,143 @@
+"""Everything that a run needs, checked before any device opens."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from calibration.models.nominal import has_geometry
+from calibration.twin import Twin
+from drivers.errors import InputError
+from drivers.layout import Layout
+from hil import config
+from hil.bench import Bench
+from hil.channels.models import FadingChannel, Wire
+from hil.data.sets import Task
+from hil.experiment import Experiment, split_overrides
+from hil.systems import System
+from hil.training.trainers import check_trainer, seeded
+
+
+def checked_device(name: str) -> str:
+    """`name`, if torch can compute there."""
+    try:
+        torch.zeros(1, dtype=torch.complex64, device=name).cpu()
+    except (RuntimeError, AssertionError, TypeError) as error:
+        reason = str(error).splitlines()[0]
+        raise InputError(f"cannot compute on device {name!r}: {reason}") from error
+    return name
+
+
+def bench_settings(bench: Bench) -> dict[str, Any]:
+    """A bench's file with its defaults filled in, for a run's record."""
+    return {"name": bench.name, "settings": bench.resolved()}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """An experiment with its data and its air: a bench, a fading model, or just a twin."""
+
+    experiment: Experiment
+    task: Task
+    layout: Layout
+    bench: config.Document | None
+    device: str
+
+    @classmethod
+    def make(
+        cls,
+        source: config.Source,
+        bench: config.Source | None,
+        overrides: config.Overrides | None,
+        data_dir: str | Path | None,
+        device: str,
+        twin: Twin | None = None,
+        *,
+        training_only: bool = False,
+    ) -> "Plan":
+        """Check every setting and file, and load the data."""
+        own, for_bench = split_overrides(overrides)
+        experiment = Experiment.load(source, own)
+        file, document = experiment.file, None
+        needs_bench = not training_only or twin is None or file.training.trainer != "twin"
+        if bench is not None:
+            document = config.read(bench, "bench").changed(for_bench)
+        elif needs_bench and file.experiment.bench and not (file.fading and twin is None):
+            folder = experiment.document.folder
+            document = config.read(file.experiment.bench, "bench", folder).changed(for_bench)
+        elif for_bench:
+            raise InputError(f"{next(iter(for_bench))} changes a bench, but this run uses none")
+        if document:
+            layout = _bench_layout(Bench(document), experiment, twin)
+        elif twin and not needs_bench:
+            layout = twin.layout
+        elif file.fading and twin is None:
+            layout = _fading_layout(experiment)
+        else:
+            raise InputError(f"{experiment.document.name} names no bench; give one with --bench")
+        if twin and experiment.system.sends_symbols and twin.phase != "known":
+            raise InputError("the twin was fitted without phase, which this system needs")
+        if "uncalibrated" in experiment.comparisons and not has_geometry(
+            twin.layout if twin else layout
+        ):
+            raise InputError("the uncalibrated control needs antennas.tx_m and antennas.rx_m")
+        task = experiment.system.load_task(file.data, data_dir)
+        plan = cls(experiment, task, layout, document, checked_device(device))
+        check_trainer(plan.new_system(layout), file.training)
+        return plan
+
+    def open_bench(self, stage: str) -> Bench:
+        """The bench, to enter for one stage. A simulated one has new phases at each stage."""
+        assert self.bench is not None
+        return Bench(self.bench, opening=f"{stage} {self.experiment.seed}")
+
+    def fading(self, draws: str) -> FadingChannel:
+        """The fading model, with a stream of fades and noise of its own."""
+        settings = self.experiment.file.fading
+        assert settings is not None
+        return FadingChannel(settings, self.layout, self.experiment.seed, draws, self.device)
+
+    def new_system(self, layout: Layout, name: str = "", continuous: bool = False) -> System:
+        """An untrained system. Every one starts from the same digital weights."""
+        if name == "digital":
+            layout = Wire(layout).layout
+        with seeded(self.experiment.seed, "weights"):
+            system = self.experiment.system(self.experiment.model, layout, self.task, continuous)
+        return system.to(self.device)
+
+    def settings(self) -> dict[str, Any]:
+        """What a run's record keeps."""
+        record = {
+            "seed": self.experiment.seed,
+            "device": self.device,
+            "experiment": {
+                "name": self.experiment.document.name,
+                "folder": str(self.experiment.document.folder),
+                "settings": self.experiment.resolved(),
+            },
+        }
+        return record | ({"bench": bench_settings(Bench(self.bench))} if self.bench else {})
+
+
+def _bench_layout(bench: Bench, experiment: Experiment, twin: Twin | None) -> Layout:
+    if experiment.system.sends_symbols and not bench.receiver:
+        raise InputError(f"{bench.name} has no radio, and this system sends symbols")
+    if twin:
+        twin.layout.require_same(bench.layout, "the twin")
+    else:
+        experiment.file.calibration.patterns(bench.layout, experiment.seed)
+    return bench.layout
+
+
+def _fading_layout(experiment: Experiment) -> Layout:
+    file = experiment.file
+    assert file.fading is not None
+    for unfit, what in (
+        (experiment.system.needs_twin, f"the {file.experiment.system} system"),
+        (file.training.trainer != "twin", f"the {file.training.trainer} trainer"),
+        ("uncalibrated" in experiment.comparisons, "the uncalibrated control"),
+    ):
+        if unfit:
+            raise InputError(f"{what} needs a bench, not a fading model; give one with --bench")
+    return file.fading.layout(experiment.document.folder)

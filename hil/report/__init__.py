@@ -1,0 +1,1 @@
+"""Self-contained HTML reports, drawn from a run folder's JSON alone."""

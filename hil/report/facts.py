@@ -1,0 +1,115 @@
+"""A run's figures in words. The terminal and the report print the same tables."""
+
+from typing import Any
+
+Rows = list[tuple[str, str]]
+
+_TWIN_FIGURES = {
+    "nmse_db": "error on held-out patterns",
+    "nmse_db_without_outliers": "the same without outliers",
+    "rmse_db": "rms power error on held-out patterns",
+    "median_error_db": "median power error",
+    "noise_floor_db": "noise floor",
+    "gain_over_nominal_db": "gain over the nominal model",
+}
+
+
+def source(metrics: dict[str, Any]) -> str:
+    """Where the numbers come from."""
+    provenance = metrics.get("provenance", {})
+    return f"{provenance.get('kind', 'unknown source')}: {provenance.get('name', '')}"
+
+
+def tables(metrics: dict[str, Any]) -> dict[str, Rows]:
+    """Rows of a name and a value, by heading."""
+    found = {
+        "Result": _result(metrics),
+        "Twin": _twin(metrics.get("twin")),
+        "Bench": _bench(metrics),
+    }
+    return {heading: rows for heading, rows in found.items() if rows}
+
+
+def notes(metrics: dict[str, Any]) -> list[str]:
+    """What a reader must know before quoting the figures."""
+    found = list(metrics.get("twin", {}).get("notes", ()))
+    drift = metrics.get("drift", {})
+    if drift.get("stale"):
+        found.append("The twin was stale during inference, and was not recalibrated.")
+    for event in drift.get("recalibrations", ()):
+        found.append(f"The bench drifted. The new twin and model are in {event['folder']}.")
+    if faint := metrics.get("link", {}).get("faint_readings"):
+        found.append(f"{faint} readings were too faint to detect, so the power is an upper bound.")
+    return found
+
+
+def _result(metrics: dict[str, Any]) -> Rows:
+    if "metric" not in metrics:
+        return []
+    metric, rows = metrics["metric"], []
+    style = (
+        "{:.2f} dB" if metric.endswith("_db") else "{:.2%}" if metric == "accuracy" else "{:.3g}"
+    )
+    for name in sorted(metrics[metric], key=lambda name: name != "over_the_air"):
+        value, low, high = map(style.format, (metrics[metric][name], *metrics["intervals"][name]))
+        rows.append(
+            (
+                f"{metric.removesuffix('_db')}, {name.replace('_', ' ')}",
+                f"{value} ({low} to {high})",
+            )
+        )
+    rows.append(("test samples", f"{metrics['test_samples']:,}"))
+    if "received_snr_db" in metrics:
+        rows.append(("received SNR", f"{metrics['received_snr_db']:.1f} dB"))
+    for key, value in metrics.get("model", {}).items():
+        text = f"{value:.4g}" if isinstance(value, float) else str(value)
+        rows.append((key.removesuffix("_db").replace("_", " "), text + " dB" * key.endswith("_db")))
+    return rows + [(key.replace("_", " "), text) for key, text in metrics["operations"].items()]
+
+
+def _twin(twin: dict[str, Any] | None) -> Rows:
+    if not twin:
+        return []
+    rows = [
+        ("model", twin["model"]),
+        ("probes", f"{twin['probes']:,} ({twin['held_out']} held out)"),
+    ]
+    rows += [
+        (name, f"{twin[key]:.2f} dB")
+        for key, name in _TWIN_FIGURES.items()
+        if twin.get(key) is not None
+    ]
+    rows.append(
+        ("models tried", ", ".join(f"{n} ({e:.1f} dB)" for n, e in twin["candidates"].items()))
+    )
+    if twin["outliers"]:
+        rows.append(("outliers rejected", str(twin["outliers"])))
+    rows += [
+        (f"stuck cells in {name}", str(len(cells))) for name, cells in twin["stuck_cells"].items()
+    ]
+    for name, fitted in twin["geometry"].items():
+        gaps = ", ".join(f"{gap_m * 1e3:.1f}" for gap_m in fitted["gaps_m"])
+        shifts = ", ".join(
+            f"({down * 1e3:.1f}, {along * 1e3:.1f})" for down, along in fitted["shifts_m"]
+        )
+        rows.append((f"gaps of {name}", f"{gaps} mm (nominal {fitted['nominal_gap_m'] * 1e3:.1f})"))
+        rows.append((f"layer shifts of {name}", f"{shifts} mm"))
+    return rows
+
+
+def _bench(metrics: dict[str, Any]) -> Rows:
+    bench, link, rows = metrics.get("bench", {}), metrics.get("link", {}), []
+    if "time_s" in bench:
+        estimate = (
+            f" (estimated {bench['estimated_time_s']:.0f} s)" if "estimated_time_s" in bench else ""
+        )
+        rows.append(("bench time", f"{bench['time_s']:.1f} s{estimate}"))
+        rows.append(("surface writes", f"{bench['surface_writes']:,}"))
+    for effort in metrics.get("training", ()):
+        cost = f"{effort['surface_writes']:,} writes, {effort['bench_time_s']:.1f} s of bench time"
+        rows.append((f"trainer: {effort['trainer']}", f"{effort['steps']:,} steps, {cost}"))
+    if link:
+        rows.append(("coherence", link["coherence"]))
+    if "frames" in link:
+        rows.append(("frames", ", ".join(f"{n:,} {name}" for name, n in link["frames"].items())))
+    return rows

@@ -1,0 +1,1 @@
+"""Measuring a bench, to calibrate its twin."""

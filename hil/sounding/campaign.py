@@ -1,0 +1,137 @@
+"""A calibration from start to end: design, sound until the floor or the budget, and fit."""
+
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from pydantic import Field
+
+from calibration import journal, measurements
+from calibration.fitting.coverage import MIN_PATTERNS
+from calibration.fitting.data import Data
+from calibration.fitting.fit import fit, survey, survey_sizes
+from calibration.fitting.recipes import ModelName
+from calibration.fitting.scoring import noise_floor_db
+from calibration.fitting.starts import move_to_opening
+from calibration.measurements import Measurements
+from calibration.twin import Twin
+from drivers.errors import RunError
+from drivers.layout import Codes, Layout, count
+from drivers.progress import log
+from drivers.settings import Settings
+from hil.bench import Bench
+from hil.link.radio import NO_PHASE
+from hil.link.session import SHOTS_PER_REFERENCE
+from hil.sounding.designs import Design, design
+from hil.sounding.probes import NO_EFFECT, Prober, sounding_instrument
+
+MAX_PROBES = 1_000_000
+_MAX_REPEATS = 48
+_NO_EFFECT_DB = -3.0  # the response then varies little more between patterns than between repeats
+_FLOOR_REACHED_DB = 1.0
+
+
+class CalibrationSettings(Settings):
+    """An experiment's `[calibration]` table."""
+
+    probes: int | None = Field(None, ge=MIN_PATTERNS, le=MAX_PROBES)  # exactly this many
+    max_probes: int | None = Field(None, ge=MIN_PATTERNS, le=MAX_PROBES)  # fewer, at the floor
+    design: Design = "random"
+    model: ModelName = "auto"
+
+    def budget(self, layout: Layout) -> int:
+        """The most patterns to take. By default, fewer for each cell the more ports there are."""
+        cells = sum(spec.layers * spec.cells for spec in layout.surfaces.values())
+        usual = round(cells * max(2.5, 6 / math.sqrt(layout.tx * layout.rx)))
+        return self.probes or self.max_probes or min(max(usual, 100), 20_000)
+
+    def patterns(self, layout: Layout, seed: int) -> Codes:
+        """The whole budget's patterns."""
+        return design(layout, self.budget(layout), self.design, seed)
+
+
+@dataclass(frozen=True)
+class Sounding:
+    """The probes of one calibration, and what was learned while taking them."""
+
+    measurements: Measurements
+    curve: list[tuple[int, float]]
+    stopped_at: str  # "noise floor" or "budget"
+    faint: int
+
+
+def sound_to_floor(
+    bench: Bench,
+    settings: CalibrationSettings,
+    seed: int,
+    device: str = "cpu",
+    folder: Path | None = None,
+    surveys: bool = True,
+    needs_phase: bool = False,
+) -> Sounding:
+    """Sound an open bench in rounds, with a quick fit after each. `folder` gets the probes."""
+    codes = settings.patterns(bench.layout, seed)
+    total = count(codes)
+    ends = [*(survey_sizes(total) if surveys else []), total]
+    prober = Prober(bench, codes)
+    if needs_phase and prober.empty.phase != "known":
+        raise RunError(NO_PHASE)
+    curve, stopped_at = [], "budget"
+    with prober.journal(folder and folder / journal.FILE_NAME) as recorder:
+        for start, end in zip([0, *ends], ends, strict=False):
+            # Repeats of early patterns give the noise floor, drift and all.
+            repeats = min(_spare_writes(end - start), _MAX_REPEATS // len(ends))
+            prober.take(np.concatenate([np.arange(start, end), np.arange(repeats)]), recorder)
+            so_far = prober.measurements
+            if (noise_floor_db(so_far) or -np.inf) > _NO_EFFECT_DB:
+                raise RunError(NO_EFFECT)
+            if end < total:
+                error_db, floor_db = survey(so_far, settings.model, seed, device)
+                log.info("After %d patterns the twin's error is %.1f dB", end, error_db)
+                curve.append((so_far.patterns, error_db))
+                if not settings.probes and floor_db and error_db < floor_db + _FLOOR_REACHED_DB:
+                    curve, stopped_at = curve[:-1], "noise floor"
+                    break
+    if folder:
+        so_far.save(folder / measurements.FILE_NAME)
+        (folder / journal.FILE_NAME).unlink()
+    return Sounding(so_far, curve, stopped_at, prober.faint)
+
+
+def _spare_writes(patterns: int) -> int:
+    """Repeats that keep references, repeats and the choice of a reference within a quarter more."""
+    spare = patterns // 4 - math.ceil(patterns / SHOTS_PER_REFERENCE) - max(1, patterns // 16) - 1
+    return max(0, spare * SHOTS_PER_REFERENCE // (SHOTS_PER_REFERENCE + 1))
+
+
+def calibrate_bench(
+    bench: Bench,
+    settings: CalibrationSettings | None = None,
+    seed: int = 0,
+    device: str = "cpu",
+    *,
+    folder: Path | None = None,
+    start: Twin | None = None,
+    needs_phase: bool = False,
+) -> tuple[Twin, Sounding]:
+    """Sound an open bench and fit its twin, starting from an older twin if one is given."""
+    settings = settings or CalibrationSettings()
+    sounding = sound_to_floor(bench, settings, seed, device, folder, start is None, needs_phase)
+    twin = fit(
+        sounding.measurements, settings.model, seed, device, start=start, curve=sounding.curve
+    )
+    if sounding_instrument(bench) == "analyzer" and bench.receiver:
+        twin = _as_the_radio_sees_it(twin, bench)
+    return twin, sounding
+
+
+def _as_the_radio_sees_it(twin: Twin, bench: Bench) -> Twin:
+    """Carry an analyzer's twin over to the radio's cables, leakage and noise."""
+    prober = Prober(bench, twin.references.codes, "radio")
+    prober.take(np.arange(len(twin.references)))
+    seen = replace(prober.measurements, time_s=None, drift=None)
+    if seen.phase != "known":
+        return twin
+    move_to_opening(twin.model, Data.of(seen, str(twin.model.scale.device)))
+    return replace(twin, references=seen)

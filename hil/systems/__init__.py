@@ -1,0 +1,8 @@
+"""The systems that an experiment can name. Each is written once, against the channel seam."""
+
+from hil.systems.base import System
+from hil.systems.focus import Focus
+from hil.systems.minn import Minn
+from hil.systems.ota_linear import LinearClassifier
+
+SYSTEMS: dict[str, type[System]] = {"minn": Minn, "ota-linear": LinearClassifier, "focus": Focus}

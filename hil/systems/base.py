@@ -1,0 +1,71 @@
+"""What the trainers and the loop need from a system."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+from torch import Tensor, nn
+
+from calibration.twin import Twin
+from drivers.layout import Layout
+from drivers.settings import Settings
+from hil.channels.seam import Channel
+from hil.data.sets import DataSettings, Task, load_task
+from hil.layers.surfaces import SurfaceWeights
+from hil.systems.tally import Accuracy, Tally
+
+Control = Literal["digital", "uncalibrated", "scrambled", "fixed_surface"]
+
+
+class System(nn.Module):
+    """Digital parts and surface weights, joined by a channel that is passed in.
+
+    The constructor is `(settings, layout, task, continuous)`. The defaults are a classifier's.
+    """
+
+    Settings: ClassVar[type[Settings]]
+    metric: ClassVar[str] = "accuracy"
+    controls: ClassVar[tuple[Control, ...]] = (
+        "digital",
+        "uncalibrated",
+        "scrambled",
+        "fixed_surface",
+    )
+    sends_symbols: ClassVar[bool] = True  # so it needs radios, and phase
+    one_use_a_sample: ClassVar[bool] = False  # so received symbols line up with targets
+    needs_twin: ClassVar[bool] = False  # so it cannot run on a fading model
+    in_the_air: ClassVar[str]
+    in_software: ClassVar[str]
+
+    def __init__(self, settings: Any, layout: Layout, task: Task, continuous: bool = False) -> None:
+        super().__init__()
+        self.settings, self.layout, self.classes = settings, layout, task.classes
+
+    @classmethod
+    def load_task(cls, settings: DataSettings, data_dir: str | Path | None) -> Task:
+        return load_task(settings, data_dir)
+
+    @property
+    def surfaces(self) -> SurfaceWeights:
+        return next(module for module in self.modules() if isinstance(module, SurfaceWeights))
+
+    def forward(self, inputs: Tensor, channel: Channel) -> Tensor:
+        raise NotImplementedError
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return nn.functional.cross_entropy(outputs, targets)
+
+    def tally(self) -> Tally:
+        return Accuracy(self.classes)
+
+    def receiver_parameters(self) -> Iterator[nn.Parameter]:
+        """Those after the channel, whose gradient needs no model of it."""
+        return iter(())
+
+    def commit(self, twin: Twin, seed: int) -> dict[str, Any]:
+        """Whatever must follow training before the system goes on the air, and facts about it."""
+        return {}
+
+    def traffic(self, samples: int) -> tuple[int, int]:
+        """The states that one batch of `samples` takes, and the channel uses under each."""
+        return 1, samples

@@ -1,0 +1,1 @@
+"""Trainers. Each works for any system, through the channel seam."""

@@ -1,0 +1,94 @@
+"""Searching the cells' codes directly, from nothing but the loss."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from drivers.layout import Codes
+from drivers.progress import progress
+from hil.channels.seam import Channel
+from hil.data.sets import Split
+from hil.systems.base import System
+from hil.training.gradient import batches, device_of, thinned
+
+_MAX_CODES_TRIED = 8  # for one cell in one sweep
+
+
+class Objective:
+    """The loss of `system` under given codes, always on the same batch."""
+
+    def __init__(self, system: System, channel: Channel, split: Split, batch_size: int) -> None:
+        self.system, self._channel = system.eval(), channel
+        self._inputs, self._targets = next(batches(split, batch_size, device_of(system)))
+
+    @torch.no_grad()
+    def __call__(self, codes: Codes) -> float:
+        self.system.surfaces.set_codes(codes)
+        return float(self.system.loss(self.system(self._inputs, self._channel), self._targets))
+
+
+def sweep_length(system: System) -> int:
+    """The trials in one greedy pass over every cell."""
+    return system.surfaces.count * sum(
+        spec.layers * spec.cells * min(spec.levels - 1, _MAX_CODES_TRIED)
+        for spec in system.layout.surfaces.values()
+    )
+
+
+def greedy(objective: Objective, steps: int, rng: np.random.Generator, title: str) -> list[float]:
+    """Try one cell's other codes at a time, keeping each change that lowers the loss."""
+    codes = objective.system.surfaces.codes()
+    best, curve = objective(codes), []
+    with progress(title, steps) as tick:
+        for cells, index, code in itertools.islice(_trials(objective.system, codes, rng), steps):
+            kept, cells[index] = cells[index], code
+            if (loss := objective(codes)) < best:
+                best = loss
+            else:
+                cells[index] = kept
+            curve.append(best)
+            tick()
+    objective.system.surfaces.set_codes(codes)
+    return thinned(torch.tensor(curve))
+
+
+def _trials(
+    system: System, codes: Codes, rng: np.random.Generator
+) -> Iterator[tuple[np.ndarray, int, int]]:
+    while True:
+        for name, spec in system.layout.surfaces.items():
+            cells = codes[name].reshape(-1)
+            for index in rng.permutation(len(cells)):
+                others = np.delete(np.arange(spec.levels), cells[index])
+                for code in rng.permutation(others)[:_MAX_CODES_TRIED]:
+                    yield cells, index, code
+
+
+def conditional_mean(
+    objective: Objective, steps: int, rng: np.random.Generator, title: str
+) -> list[float]:
+    """Try random patterns, then give each cell the code under which the mean loss was lowest.
+
+    The result is kept only if it beats both the start and the best random pattern.
+    """
+    surfaces = objective.system.surfaces
+    specs, best = surfaces.layout.surfaces, surfaces.codes()
+    curve = [objective(best)]
+    sums = {name: np.zeros((2, best[name].size, spec.levels)) for name, spec in specs.items()}
+    with progress(title, steps) as tick:
+        for step in range(steps):
+            codes = surfaces.layout.random_codes(surfaces.count, rng)
+            if step == steps - 1:
+                for name, (total, seen) in sums.items():
+                    means = np.where(seen > 0, total / seen.clip(1), np.inf)
+                    codes[name] = means.argmin(1).astype(np.uint8).reshape(codes[name].shape)
+            loss = objective(codes)
+            for name, cells in codes.items():
+                sums[name][:, np.arange(cells.size), cells.ravel()] += [[loss], [1]]
+            best = codes if loss < curve[-1] else best
+            curve.append(min(loss, curve[-1]))
+            tick()
+    surfaces.set_codes(best)
+    return thinned(torch.tensor(curve[1:]))

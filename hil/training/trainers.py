@@ -1,0 +1,95 @@
+"""Training a system on a model of the air, and then on the bench itself."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+
+from drivers.errors import InputError
+from drivers.seeds import derive, stream
+from hil.channels.bench import BenchChannel, PhysicsAware
+from hil.channels.models import TwinChannel
+from hil.channels.seam import Channel
+from hil.data.sets import Split
+from hil.systems.base import System
+from hil.training import discrete, gradient
+from hil.training.settings import TrainingSettings
+
+_BENCH_RATE = 0.5  # of the digital learning rate: the bench steps start from a trained model
+
+
+@dataclass(frozen=True)
+class Effort:
+    """What one trainer did, and what it cost on the bench."""
+
+    trainer: str
+    steps: int
+    loss: list[float]  # means over equal spans of the steps
+    surface_writes: int = 0
+    bench_time_s: float = 0.0
+
+
+@contextmanager
+def seeded(seed: int, purpose: str) -> Iterator[None]:
+    """Seed torch for a block, leaving the caller's random state as it was."""
+    with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
+        torch.manual_seed(derive(seed, purpose))
+        yield
+
+
+def train_on_model(
+    system: System,
+    channel: Channel,
+    split: Split,
+    settings: TrainingSettings,
+    seed: int = 0,
+    title: str = "Training",
+) -> Effort:
+    """Train through a differentiable channel: a twin, a fading model or a wire."""
+    steps = settings.epochs * math.ceil(len(split) / settings.batch_size)
+    with seeded(seed, "training"):
+        exact = gradient.backpropagation(system, channel)
+        loss = gradient.descend(system, exact, split, steps, settings, title)
+        movable = all(p.requires_grad for p in system.surfaces.parameters())
+        if settings.polish_sweeps and movable and not system.surfaces.continuous:
+            objective = discrete.Objective(system, channel, split, settings.batch_size)
+            trials = settings.polish_sweeps * discrete.sweep_length(system)
+            discrete.greedy(objective, trials, stream(seed, "polish"), "Polishing the codes")
+    return Effort("twin" if isinstance(channel, TwinChannel) else "model", steps, loss)
+
+
+def check_trainer(system: System, settings: TrainingSettings) -> None:
+    """Refuse a trainer that has nothing to train."""
+    if settings.trainer == "fine-tune" and not list(system.receiver_parameters()):
+        raise InputError("training.trainer is 'fine-tune', but this system has no decoder")
+
+
+def train_on_bench(
+    system: System, air: BenchChannel, split: Split, settings: TrainingSettings, seed: int = 0
+) -> Effort:
+    """Take `settings.bench_steps` with the hardware in the loop, by `settings.trainer`."""
+    check_trainer(system, settings)
+    trainer, steps, bench = settings.trainer, settings.bench_steps, air.bench
+    title = f"Training on the bench ({trainer})"
+    writes, started_s = bench.writes, bench.elapsed_s
+    with seeded(seed, "bench training"):
+        if trainer in ("greedy", "conditional-mean"):
+            search = discrete.greedy if trainer == "greedy" else discrete.conditional_mean
+            objective = discrete.Objective(system, air, split, settings.batch_size)
+            loss = search(objective, steps, stream(seed, trainer), title)
+        else:
+            if trainer == "spsa":
+                method = gradient.spsa(system, air, settings.perturbation)
+            elif trainer == "physics-aware":
+                method = gradient.backpropagation(
+                    system, PhysicsAware(air, TwinChannel(air.twin, seed))
+                )
+            else:
+                method = gradient.backpropagation(system, air)
+            gentler = settings.model_copy(
+                update={"learning_rate": settings.learning_rate * _BENCH_RATE}
+            )
+            loss = gradient.descend(system, method, split, steps, gentler, title)
+    return Effort(trainer, steps, loss, bench.writes - writes, bench.elapsed_s - started_s)
