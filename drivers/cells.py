@@ -6,10 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from drivers.delimited import read_table
+from drivers.delimited import Table, read_table
 from drivers.errors import InputError
 
 MAX_BITS = 8
+_MAX_GAIN_DB = 100
+_CARTESIAN = (["re|real"], ["im|imag|imaginary"])
+# Beside a phase column, an angle is that of incidence.
+_POLAR = (["(mag|magnitude|amplitude)(db)?"], ["phase(deg|rad)?", "angle"])
 
 CellTable = tuple[complex, ...]
 
@@ -29,22 +33,14 @@ def read_cell_table(path: Path) -> CellTable:
     """
     table = read_table(
         path,
-        lambda names: {"re", "im"} <= set(names) or _polar_columns(names) is not None,
+        lambda names: _has(names, _CARTESIAN) or _has(names, _POLAR),
         "'re' and 'im', or a magnitude and a phase",
     )
-    if polar := _polar_columns(table.columns):
-        magnitude, phase = (table.numbers(name) for name in polar)
-        if "db" in polar[0]:
-            magnitude = 10 ** (magnitude / 20)
-        elif (magnitude < 0).any():
-            raise InputError(f"{path}: {polar[0]} is negative; if it is in dB, name it mag_db")
-        if "rad" not in polar[1]:
-            if "deg" not in polar[1] and np.abs(phase).max() <= 2 * np.pi:
-                raise InputError(f"{path}: name the phase column phase_deg or phase_rad")
-            phase = np.deg2rad(phase)
-        values = magnitude * np.exp(1j * phase)
+    if _has(table.columns, _CARTESIAN):
+        real, imaginary = (table.numbers(_column(table, stems)) for stems in _CARTESIAN)
+        values = real + 1j * imaginary
     else:
-        values = table.numbers("re") + 1j * table.numbers("im")
+        values = _polar(table)
     if not 2 <= len(values) <= 2**MAX_BITS:
         raise InputError(f"{path}: a cell table has 2 to {2**MAX_BITS} rows, not {len(values)}")
     if "code" in table.columns:
@@ -57,9 +53,40 @@ def read_cell_table(path: Path) -> CellTable:
     return tuple(values.tolist())
 
 
-def _polar_columns(names: Sequence[str]) -> tuple[str, str] | None:
-    def first(stem: str) -> str | None:
-        return next((name for name in names if re.match(rf"({stem})(?![a-z])", name)), None)
+def _polar(table: Table) -> np.ndarray:
+    names = [_column(table, stems) for stems in _POLAR]
+    magnitude, phase = (table.numbers(name) for name in names)
+    magnitude_unit, phase_unit = (
+        name.replace("_", "") + " " + table.units.get(name, "") for name in names
+    )
+    if "db" in magnitude_unit:
+        if magnitude.max() > _MAX_GAIN_DB:
+            raise InputError(f"{table.path}: {names[0]} reaches {magnitude.max():g} dB")
+        magnitude = 10 ** (magnitude / 20)
+    elif (magnitude < 0).any():
+        raise InputError(f"{table.path}: {names[0]} is negative; if it is in dB, name it mag_db")
+    if "rad" not in phase_unit:
+        if not re.search("deg|°", phase_unit) and np.abs(phase).max() <= 2 * np.pi:
+            raise InputError(f"{table.path}: name the phase column phase_deg or phase_rad")
+        phase = np.deg2rad(phase)
+    return magnitude * np.exp(1j * phase)
 
-    magnitude, phase = first("mag|magnitude|amplitude"), first("phase|angle")
-    return (magnitude, phase) if magnitude and phase else None
+
+def _matches(names: Sequence[str], stems: Sequence[str]) -> list[str]:
+    """The columns that hold, as a word, the first of `stems` that any does."""
+    for stem in stems:
+        if found := [name for name in names if re.search(rf"(^|_)({stem})(?![a-z])", name)]:
+            return found
+    return []
+
+
+def _has(names: Sequence[str], pair: Sequence[Sequence[str]]) -> bool:
+    first, second = (set(_matches(names, stems)) for stems in pair)
+    return bool(first - second and second - first)  # a title may hold both words in one cell
+
+
+def _column(table: Table, stems: Sequence[str]) -> str:
+    found = _matches(table.columns, stems)
+    if len(found) > 1:
+        raise InputError(f"{table.path}: keep only one of the columns {', '.join(found)}")
+    return found[0]

@@ -5,7 +5,7 @@ import io
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +16,7 @@ from drivers.stored import write_new
 MAX_BYTES = 256 * 2**20
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_LINES = 100
+_UNIT = re.compile(r"|-+|dbm?|deg(rees?)?|°|rad(ians?)?|hz|v|s|m|hex|lin(ear)?|a_u")
 _NOT_TEXT = re.compile(r"[=+@'-]|[\d.,][\d\s.,:/%e+-]*$|(true|false)$", re.IGNORECASE)
 
 
@@ -28,6 +29,7 @@ class Table:
     rows: list[list[str]]
     lines: list[int]
     open_ended: bool = False  # no line break follows the last row, so it may be cut short
+    units: dict[str, str] = field(default_factory=dict)  # by column, from a row under the header
 
     def place(self, row: int) -> str:
         """Where a row stands, for messages."""
@@ -42,14 +44,16 @@ class Table:
 
     def numbers(self, column: str) -> np.ndarray:
         """One column as finite floats `[rows]`. A comma is a decimal mark."""
-        cells = self.text(column)
+        unit = re.compile(rf"\s*{column.rpartition('_')[2]}$", re.IGNORECASE)
+        cells = [unit.sub("", cell) if "_" in column else cell for cell in self.text(column)]
         points = any("." in cell for cell in cells)
+        grouped = _may_be_thousands(cells)
         values = np.empty(len(cells))
         for row, cell in enumerate(cells):
-            if points and "," in cell:
+            if (points or grouped) and "," in cell:
                 raise InputError(
-                    f"{self.place(row)}: {cell!r} is ambiguous, as {column} holds both commas and "
-                    "points; save it with one decimal mark and no thousands separator"
+                    f"{self.place(row)}: the comma in {cell!r} may mark decimals or thousands; "
+                    f"save {column} with one decimal mark and no thousands separator"
                 )
             try:
                 values[row] = float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
@@ -57,7 +61,26 @@ class Table:
                 values[row] = math.nan
             if not math.isfinite(values[row]):
                 raise InputError(f"{self.place(row)}: {column} is {cell!r}, not a finite number")
+        if self.open_ended and column == self.columns[-1]:
+            decimals = [len(cell.replace(",", ".").partition(".")[2]) for cell in cells]
+            self.require_whole(decimals)
         return values
+
+    def require_whole(self, sizes: Sequence[int]) -> None:
+        """Refuse an unended last row that falls short of a size that many rows above all share."""
+        usual = set(sizes[:-1])
+        if self.open_ended and len(sizes) > 10 and len(usual) == 1 and sizes[-1] < sizes[0]:
+            raise InputError(
+                f"{self.place(-1)}: the file seems cut short within this line; "
+                "delete the line, or end it with a line break if it is whole"
+            )
+
+
+def _may_be_thousands(cells: list[str]) -> bool:
+    """Whether these read as whole numbers, like 512 and 1,024, more than as decimals."""
+    whole = sum("," not in cell for cell in cells)
+    grouped = all(re.fullmatch(r"[+-]?(0|[1-9]\d{0,2}(,\d{3})*)", cell) for cell in cells)
+    return grouped and whole > max(4, len(cells) / 10)
 
 
 def column_name(text: str) -> str:
@@ -114,13 +137,22 @@ def _body(path: Path, columns: list[str], separator: str, lines: list[str], star
         io.StringIO("\n".join(lines[start:])), delimiter=separator, skipinitialspace=True
     )
     table = Table(path, columns, [], [], open_ended=bool(lines[-1].strip()))
+    widths, line = [], start
     for raw in reader:
+        first_line, line = line + 1, start + reader.line_num
         cells = [cell.strip() for cell in raw]
         row = (cells + [""] * len(columns))[: len(columns)]
         if not any(cells) or cells[0].startswith("# ") or _is_header(row, columns):
             continue
+        if not table.rows and all(_UNIT.fullmatch(column_name(cell)) for cell in cells):
+            table.units.update(zip(columns, map(column_name, row), strict=True))
+            continue
         table.rows.append(row)
-        table.lines.append(start + reader.line_num)
+        table.lines.append(first_line)
+        widths.append(len(cells))
+        inner_lines = (part for cell in raw for part in cell.split("\n")[1:])
+        if any(part.count(separator) >= max(len(columns) - 1, 1) for part in inner_lines):
+            raise InputError(f"{table.place(-1)}: a quote opens here, and swallows the next rows")
         if any(cells[len(columns) :]):
             raise InputError(
                 f"{table.place(-1)}: {len(cells)} fields under {len(columns)} column names; "
@@ -128,6 +160,7 @@ def _body(path: Path, columns: list[str], separator: str, lines: list[str], star
             )
     if not table.rows:
         raise InputError(f"{path}: no rows below the header")
+    table.require_whole(widths)
     return table
 
 

@@ -18,7 +18,7 @@ from drivers.progress import progress
 from drivers.stored import check_header, header, write_new
 
 INDEX_NAME = "index.csv"
-DESCRIPTION_NAME = "measurements.json"
+DESCRIPTION_NAME = "metahil.json"
 
 
 def require_empty(folder: Path) -> None:

@@ -27,11 +27,11 @@ def read_log(path: Path, options: FileOptions, *, index: bool = False) -> Record
     def values_in(names: Sequence[str]) -> str | None:
         return next((kind for kind in choices if set(choices[kind]) <= set(names)), None)
 
-    wanted = ", or ".join(" and ".join(map(repr, names)) for names in choices.values())
+    wanted = " or ".join(" + ".join(map(repr, names)) for names in choices.values())
     table = read_table(
         path,
         lambda names: pattern in names and values_in(names) is not None,
-        f"{pattern!r} and {wanted} (name other columns with --pattern-column and the like)",
+        f"{pattern!r}, and {wanted}; for other names, see --pattern-column and the like",
     )
     cells = math.prod(options.shape) if options.shape else None
     codes, bits = read_patterns(table, pattern, cells, stated_bits(options))

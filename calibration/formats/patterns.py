@@ -67,6 +67,8 @@ def _bare(table: Table, column: str) -> tuple[list[str], bool]:
         text = _SPACING.sub("", cell.lower())
         if prefix := _PREFIX.match(text):
             text, marked = text[prefix.end() :], True
+        if not cell:
+            raise InputError(f"{table.place(row)}: this row has no pattern")
         if _SCIENTIFIC.fullmatch(text):
             _refuse(table, row, cell, f"has been turned into a number; {_KEEP_TEXT}")
         if not re.fullmatch("[0-9a-f]+", text):
