@@ -39,6 +39,7 @@ def run(
     out: Folder | None = None,
     data_dir: Folder | None = None,
     device: str = "cpu",
+    report: bool = True,
 ) -> Run:
     """Calibrate (unless given a `twin`), train, push the codes, and test over the air."""
     check_free(out)
@@ -59,7 +60,7 @@ def run(
                 needs_phase=plan.experiment.system.sends_symbols,
             )
         infer_into(result, plan, train_into(result, plan, known), known)
-    return _reported(result)
+    return _reported(result) if report else result
 
 
 def calibrate(
