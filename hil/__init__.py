@@ -13,12 +13,15 @@ if TYPE_CHECKING:
     from hil.runs.folder import Run
     from hil.sounding.campaign import calibrate_bench
     from hil.sounding.probes import sound
+    from hil.studies.folder import Study
+    from hil.studies.sweep import sweep
 
 __all__ = [
     "Bench",
     "BenchChannel",
     "OtaLinear",
     "Run",
+    "Study",
     "TwinChannel",
     "calibrate",
     "calibrate_bench",
@@ -26,6 +29,7 @@ __all__ = [
     "infer",
     "run",
     "sound",
+    "sweep",
     "train",
     "verify",
 ]
@@ -35,8 +39,10 @@ __getattr__ = exports(
     BenchChannel="channels.bench",
     OtaLinear="layers.linear",
     Run="runs.folder",
+    Study="studies.folder",
     TwinChannel="channels.models",
     calibrate_bench="sounding.campaign",
     sound="sounding.probes",
+    sweep="studies.sweep",
     **dict.fromkeys(("calibrate", "fit", "infer", "run", "train", "verify"), "loop.commands"),
 )

@@ -10,7 +10,7 @@ from typing import Any
 from drivers.errors import InputError, unknown
 
 PRESETS = Path(__file__).parent / "presets"
-PRESET_FOLDERS = {"bench": "benches", "experiment": "experiments"}
+PRESET_FOLDERS = {"bench": "benches", "experiment": "experiments", "study": "studies"}
 MAX_BYTES = 2**20
 
 # Dotted keys and their new values: {"training.epochs": 5}.

@@ -29,15 +29,21 @@ def fit(
 
 
 def report(
-    run_dir: Annotated[Path, typer.Argument(help="A run folder.")],
+    run_dir: Annotated[Path, typer.Argument(help="A run's or a study's folder.")],
     out: Annotated[Path | None, typer.Option(help="A new folder. Default: the run's own.")] = None,
 ) -> Output:
-    """Draw a run's report again."""
+    """Draw a run's or a study's report again."""
     from hil.report.page import write_report
+    from hil.studies.folder import STUDY_FILE, Study
+    from hil.studies.report import write_study_report
 
-    run = Run.open(run_dir)
-    path = write_report(run, new_folder(out, "report") / run.report.name if out else None)
-    return Output(run.summary() | {"report": str(path)}, lines=[f"Report: {path}"])
+    result = Study.open(run_dir) if (run_dir / STUDY_FILE).is_file() else Run.open(run_dir)
+    path = new_folder(out, "report") / result.report.name if out else result.report
+    if isinstance(result, Study):
+        write_study_report(result, path)
+    else:
+        write_report(result, path)
+    return Output(result.summary() | {"report": str(path)}, lines=[f"Report: {path}"])
 
 
 def init(

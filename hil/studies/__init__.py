@@ -1,0 +1,1 @@
+"""Studies: one experiment over a grid of settings and seeds, here or on a cluster."""

@@ -1,0 +1,250 @@
+"""The study file, and the points of its grid."""
+
+import itertools
+import json
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, NonNegativeInt
+
+from drivers.errors import InputError, unknown
+from drivers.settings import Settings, parse
+from hil import config
+from hil.studies.inputs import names_a_file
+
+MAX_TRIALS = 10_000
+MAX_PANELS = 24
+SCALES = ("quick", "paper")
+SEED_KEY = "experiment.seed"
+COLUMNS = (
+    "seed",
+    "seeds",
+    "status",
+    "error",
+    "provenance",
+    "trial",
+    "figure",
+    "mean",
+    "low",
+    "high",
+)
+
+
+def dotted(table: Any) -> Any:
+    """Nested tables as dotted keys in lower case, so that `a.b = 1` and `"a.b" = 1` agree."""
+    if not isinstance(table, Mapping):
+        return table
+    flat = {}
+    for key, value in table.items():
+        inner = dotted(value) if isinstance(value, Mapping) else {"": value}
+        for rest, leaf in inner.items():
+            if (name := ".".join(filter(None, (key.strip().lower(), rest)))) in flat:
+                raise InputError(f"key {name!r} is given twice")
+            flat[name] = leaf
+    return flat
+
+
+def _names(value: Any) -> Any:
+    names = [value] if isinstance(value, str) else value
+    return [str(name).lower() for name in names] if isinstance(names, list) else names
+
+
+def _counted(seeds: Any) -> Any:
+    if type(seeds) is not int:
+        return seeds
+    if not 1 <= seeds <= MAX_TRIALS:
+        raise InputError(f"a number of seeds is 1 to {MAX_TRIALS:,}, not {seeds}")
+    return list(range(seeds))
+
+
+Changes = Annotated[dict[str, Any], BeforeValidator(dotted)]
+Names = Annotated[list[str], BeforeValidator(_names)]
+Seeds = Annotated[list[NonNegativeInt], Field(min_length=1), BeforeValidator(_counted)]
+
+
+class Sources(Settings):
+    """Presets, or paths from the study file's folder."""
+
+    experiment: str | None = None
+    bench: str | None = None
+    twin: str | None = None
+
+
+class StudyTable(Sources):
+    """`[study]`."""
+
+    seeds: Seeds = Field(default_factory=lambda: [0, 1, 2])
+    threads: int = Field(1, ge=1, le=256)  # of each trial; they change a result's last digits
+    notes: str = ""
+
+
+class Case(Sources):
+    """One entry of `[[cases.AXIS]]`: whatever must change together."""
+
+    name: str | int | float
+    settings: Changes = Field(default_factory=dict)
+    ignores: Names = Field(default_factory=list)  # keys of the study that mean nothing here
+
+
+class Plot(Settings):
+    """One entry of `[[plots]]`."""
+
+    x: str
+    y: Names = Field(default_factory=list)  # by default, the experiment's own metric
+    against: str | None = None  # a figure that places the points of `x`, in place of its values
+    per: Names = Field(default_factory=list)  # axes that get a plot for each value, not a line
+    title: str = ""
+    x_label: str = ""
+    y_label: str = ""
+    log_x: bool = False
+    log_y: bool = False
+
+
+class Axes(Settings):
+    """What a file and each of its scales may set."""
+
+    settings: Changes = Field(default_factory=dict)
+    grid: Annotated[dict[str, list[Any]], BeforeValidator(dotted)] = Field(default_factory=dict)
+    cases: Annotated[dict[str, list[Case]], BeforeValidator(dotted)] = Field(default_factory=dict)
+
+
+class Scale(Axes):
+    """`[quick]` or `[paper]`. Its keys and axes replace those of the same name."""
+
+    seeds: Seeds | None = None
+
+
+class StudyFile(Axes):
+    """A whole file."""
+
+    study: StudyTable
+    plots: list[Plot] = Field(default_factory=list, max_length=50)
+    quick: Scale = Scale()
+    paper: Scale | None = None
+
+
+@dataclass(frozen=True)
+class Point:
+    """One value of every axis, and what it asks for."""
+
+    values: dict[str, Any]
+    sources: Sources
+    overrides: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A study file at one scale, with the caller's changes."""
+
+    document: config.Document
+    scale: str
+    table: StudyTable
+    settings: dict[str, Any]
+    axes: dict[str, list[Any]]
+    plots: list[Plot]
+    points: list[Point]
+
+    @classmethod
+    def load(
+        cls, source: config.Source, scale: str = "quick", overrides: config.Overrides | None = None
+    ) -> "Grid":
+        """Read a preset or a file. A change to a key of the grid leaves it that one value."""
+        document, scale = config.read(source, "study"), scale.lower()
+        file = parse(StudyFile, document.tables, document.name)
+        if scale not in SCALES:
+            raise unknown("scale", scale, SCALES)
+        if (chosen := getattr(file, scale)) is None:
+            raise InputError(f"{document.name} has no {scale} scale")
+        asked = dotted(overrides or {})
+        own = {k.partition(".")[2]: asked.pop(k) for k in list(asked) if k.startswith("study.")}
+        keys = file.study.model_dump() | {"seeds": chosen.seeds or file.study.seeds} | own
+        table = parse(StudyTable, keys, document.name, "study")
+        grid, cases = file.grid | chosen.grid, file.cases | chosen.cases
+        fixed = _anchored(file.settings | chosen.settings, document.folder)
+        fixed |= _anchored(asked, Path.cwd())
+        pinned = asked.keys() | (chosen.settings.keys() - chosen.grid.keys())
+        grid |= {key: [fixed[key]] for key in pinned & grid.keys()}
+        axes = {axis: [case.name for case in listed] for axis, listed in cases.items()} | grid
+        try:
+            _check_axes(axes, cases, table.seeds, file.plots)
+            points = [
+                _point(table, fixed, asked, dict(zip(cases, picked, strict=True)), varied, document)
+                for picked in itertools.product(*cases.values())
+                for varied in _product(grid)
+            ]
+        except InputError as error:
+            raise InputError(f"{document.name}: {error}") from error
+        return cls(document, scale, table, fixed, axes, file.plots, points)
+
+
+def shown(value: Any) -> str:
+    """A setting's value as text."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def described(values: Mapping[str, Any]) -> str:
+    """A point in words."""
+    return ", ".join(f"{axis} = {shown(value)}" for axis, value in values.items())
+
+
+def _product(grid: dict[str, list[Any]]) -> Iterable[dict[str, Any]]:
+    return (dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values()))
+
+
+def _anchored(changes: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """`changes` with their paths made absolute, since they go into files in other folders."""
+    return {k: str(folder / v) if names_a_file(k, v) else v for k, v in changes.items()}
+
+
+def _check_axes(
+    axes: dict[str, list[Any]], cases: Iterable[str], seeds: list[int], plots: list[Plot]
+) -> None:
+    if (size := math.prod(map(len, axes.values())) * len(seeds)) > MAX_TRIALS:
+        count = f"{size:,}" if size < 10**15 else "countless"
+        raise InputError(f"the grid and seeds make {count} trials; the limit is {MAX_TRIALS:,}")
+    for axis, values in (*axes.items(), ("seeds", seeds)):
+        if not values or len(set(map(shown, values))) < len(values):
+            raise InputError(f"{axis} needs at least one value, and none twice")
+    for axis in cases:
+        if axis in COLUMNS or "." in axis:
+            raise InputError(f"cases.{axis}: choose a name with no dot that no other column has")
+    for plot in plots:
+        for axis in {plot.x.lower(), *plot.per} - axes.keys():
+            raise InputError(f"plots: {unknown('axis', axis, axes)}")
+        if math.prod(len(axes[axis]) for axis in set(plot.per)) > MAX_PANELS:
+            raise InputError(f"plots: per = {plot.per} makes more than {MAX_PANELS} plots")
+
+
+def _point(
+    table: StudyTable,
+    fixed: dict[str, Any],
+    asked: Iterable[str],
+    cases: dict[str, Case],
+    varied: dict[str, Any],
+    document: config.Document,
+) -> Point:
+    changes = fixed | _anchored(varied, document.folder)
+    ignored = {key for case in cases.values() for key in case.ignores}
+    for key in ignored - changes.keys():
+        raise InputError(f"a case ignores {key}, which neither the grid nor the settings hold")
+    changes = {key: value for key, value in changes.items() if key not in ignored}
+    setters = dict.fromkeys(asked, "--set") | dict.fromkeys(varied, "the grid")
+    setters = {key: setter for key, setter in setters.items() if key not in ignored}
+    sources = table.model_dump(include=set(Sources.model_fields))
+    for axis, case in cases.items():
+        named = case.model_dump(include=set(Sources.model_fields), exclude_none=True)
+        for key in (*named, *case.settings):
+            if key in setters:
+                raise InputError(f"{setters[key]} and cases.{axis} both set {key}")
+            setters[key] = f"cases.{axis}"
+        sources |= named
+        changes |= _anchored(case.settings, document.folder)
+    if SEED_KEY in changes:
+        raise InputError(f"{SEED_KEY} is set by study.seeds")
+    if not sources["experiment"]:
+        raise InputError("study.experiment is required, unless every case names one")
+    values = {axis: case.name for axis, case in cases.items()} | varied
+    return Point(values, Sources(**sources), changes)

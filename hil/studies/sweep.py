@@ -1,0 +1,176 @@
+"""Running a study: whatever its folder lacks, then its tables and its report."""
+
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from calibration import twin as twin_files
+from drivers.errors import InputError
+from drivers.progress import log, progress
+from drivers.signals import deferring_signals, exiting_on_termination
+from drivers.stored import header
+from hil import config
+from hil.loop.plan import checked_device
+from hil.runs.folder import check_free
+from hil.studies.cluster import check_address, cluster
+from hil.studies.file import Grid, described
+from hil.studies.folder import STUDY_FILE, Study
+from hil.studies.inputs import Inputs
+from hil.studies.jobs import Job, Outcome, execute, failure, releases
+from hil.studies.pool import Runner, default_workers, local
+from hil.studies.report import write_study_report
+from hil.studies.trials import TWIN_FILE, Trial, checked_trials
+
+
+def sweep(
+    study: config.Source,
+    *,
+    scale: str = "quick",
+    workers: int | None = None,
+    scheduler: str | None = None,
+    overrides: config.Overrides | None = None,
+    out: str | Path | None = None,
+    data_dir: str | Path | None = None,
+    device: str = "cpu",
+) -> Study:
+    """Run the trials that `out` does not hold yet. Those that fail are in the result's `failed`."""
+    grid = Grid.load(study, scale, overrides)
+    runners = _runners(workers, scheduler, grid.table.threads, device)
+    if out is not None and not (Path(out) / STUDY_FILE).is_file():
+        check_free(out)
+    inputs = Inputs()
+    trials = checked_trials(grid, inputs, data_dir, device)
+    if scheduler is None or any(trial.physical for trial in trials):
+        checked_device(device)
+    with exiting_on_termination(), runners as runner:
+        result = Study.claim(out, _record(grid, trials, device, scheduler))
+        missing = [trial for trial in trials if not result.finished(trial.job.key)]
+        result.record["reused"] = len(trials) - len(missing)
+        result.save()
+        log.info("%d of %d trials to run, into %s", len(missing), len(trials), result.path)
+        work = _Work(result, inputs)
+        try:
+            work.simulated([trial for trial in missing if not trial.physical], runner)
+            work.physical([trial for trial in missing if trial.physical])
+        except BaseException:
+            log.info("Finished trials are kept. To go on, sweep again with --out %s", result.path)
+            work.conclude("stopped")
+            raise
+        work.conclude("failed" if work.errors else "done")
+    return result
+
+
+def _runners(
+    workers: int | None, scheduler: str | None, threads: int, device: str
+) -> AbstractContextManager[Runner]:
+    if scheduler is None:
+        if workers is not None and workers < 1:
+            raise InputError(f"a study needs at least one worker, not {workers}")
+        return local(workers or default_workers(threads, device))
+    if workers is not None:
+        raise InputError("a scheduler brings its own workers; give --workers or --scheduler")
+    check_address(scheduler)
+    return cluster(scheduler)
+
+
+def _record(grid: Grid, trials: list[Trial], device: str, scheduler: str | None) -> dict[str, Any]:
+    return {
+        **header("study"),
+        "name": Path(grid.document.name).stem,
+        "folder": str(grid.document.folder),
+        "scale": grid.scale,
+        "status": "running",
+        "started": datetime.now(UTC).isoformat(timespec="seconds"),
+        "versions": releases(),
+        "device": device,
+        "scheduler": scheduler,
+        **grid.table.model_dump(),
+        "settings": grid.settings,
+        "axes": grid.axes,
+        "plots": [plot.model_dump(exclude_defaults=True) for plot in grid.plots],
+        "file": grid.document.tables,
+        "trials": [
+            {
+                "point": trial.point,
+                "seed": trial.job.seed,
+                "key": trial.job.key,
+                "calibration": trial.calibration and trial.calibration.key,
+                "error": None,
+            }
+            for trial in trials
+        ],
+    }
+
+
+class _Work:
+    """Does each distinct job once, and stores it as soon as it ends."""
+
+    def __init__(self, study: Study, inputs: Inputs) -> None:
+        self._study, self._inputs = study, inputs
+        self._names: dict[str, str] = {}
+        self.errors: dict[str, str] = {}  # by the job's key
+
+    def simulated(self, trials: list[Trial], runner: Runner) -> None:
+        """First the calibrations that the trials share, and then the trials."""
+        shared = [(t, t.calibration) for t in trials if t.calibration]
+        self._all("Calibrating", [p for p in shared if not self._study.finished(p[1].key)], runner)
+        ready = []
+        for trial in trials:
+            job, calibration = trial.job, trial.calibration
+            if calibration and calibration.key in self.errors:
+                self.errors[job.key] = f"its calibration failed: {self.errors[calibration.key]}"
+                continue
+            if calibration:
+                twin = self._study.run_folder(calibration.key) / twin_files.FILE_NAME
+                job = replace(job, files=job.files | {TWIN_FILE: self._inputs.add(twin)})
+            ready.append((trial, job))
+        self._all("Running trials", ready, runner)
+
+    def physical(self, trials: list[Trial]) -> None:
+        """One at a time, in this process, straight into the study's folder."""
+        jobs = self._distinct((trial, trial.job) for trial in trials)
+        for number, job in enumerate(jobs, 1):
+            log.info("On the bench, %d of %d: %s", number, len(jobs), self._names[job.key])
+            staged, outcome = self._study.staging(job.key), Outcome({})
+            try:
+                execute(job, self._inputs.content, staged)
+            except Exception as error:
+                outcome = failure(error)
+            self._store(job, outcome, staged)
+
+    def conclude(self, status: str) -> None:
+        """Write the record, the tables and the report."""
+        with deferring_signals():
+            self._study.record["status"] = status
+            for trial in self._study.record["trials"]:
+                trial["error"] = self.errors.get(trial["key"])
+            self._study.save()
+        write_study_report(self._study)
+
+    def _distinct(self, pairs: Iterable[tuple[Trial, Job]]) -> list[Job]:
+        jobs = {}
+        for trial, job in pairs:
+            jobs[job.key] = job
+            self._names.setdefault(job.key, described(trial.point | {"seed": job.seed}))
+        return list(jobs.values())
+
+    def _all(self, title: str, pairs: list[tuple[Trial, Job]], runner: Runner) -> None:
+        if not (jobs := self._distinct(pairs)):
+            return
+        with progress(title, len(jobs)) as tick:
+            for number, (job, outcome) in enumerate(runner(jobs, self._inputs.content), 1):
+                self._store(job, outcome, self._study.staging(job.key))
+                if outcome.error is None:
+                    log.info("Done, %d of %d: %s", number, len(jobs), self._names[job.key])
+                tick()
+
+    def _store(self, job: Job, outcome: Outcome, staged: Path) -> None:
+        if outcome.error is None:
+            with deferring_signals():
+                self._study.keep(job.key, staged, outcome.files)
+        else:
+            self.errors[job.key] = outcome.error
+            log.warning("Failed: %s: %s", self._names[job.key], outcome.error)

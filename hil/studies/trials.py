@@ -1,0 +1,128 @@
+"""A grid's trials: checked, and each named by everything that decides its result."""
+
+import hashlib
+import json
+import os
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import pooch
+
+from calibration import twin as twin_files
+from drivers.errors import InputError
+from drivers.progress import progress
+from hil import config
+from hil.bench import Bench
+from hil.bench.file import DEVICE_TABLES
+from hil.loop.plan import Plan
+from hil.studies.file import Grid, Point, described
+from hil.studies.inputs import Files, Inputs
+from hil.studies.jobs import DATA, TWIN, Job, releases
+
+TWIN_FILE = f"{TWIN}/{twin_files.FILE_NAME}"
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One point under one seed. Trials that come to the same settings share a job's key."""
+
+    point: dict[str, Any]
+    job: Job
+    calibration: Job | None  # gives the job its twin, and may serve other trials too
+    physical: bool
+
+
+def checked_trials(
+    grid: Grid, inputs: Inputs, data_dir: str | Path | None, device: str
+) -> list[Trial]:
+    """Every trial, or an error that names the first point with a wrong setting."""
+    maker, trials = _Maker(grid, inputs, data_dir, device), []
+    with progress("Checking the settings", len(grid.points)) as tick:
+        for point in grid.points:
+            try:
+                trials += maker.trials(point)
+            except InputError as error:
+                where = ", at ".join(filter(None, (grid.document.name, described(point.values))))
+                raise InputError(f"{where}: {error}") from error
+            tick()
+    return trials
+
+
+class _Maker:
+    def __init__(
+        self, grid: Grid, inputs: Inputs, data_dir: str | Path | None, device: str
+    ) -> None:
+        self._grid, self._inputs, self._data_dir, self._device = grid, inputs, data_dir, device
+        self._releases = releases()
+        self._read, self._twin = cache(config.read), cache(twin_files.load_twin)
+        self._tree = cache(inputs.tree)
+
+    def trials(self, point: Point) -> list[Trial]:
+        sources, folder = point.sources, self._grid.document.folder
+        twin = folder / Path(sources.twin).expanduser() if sources.twin else None
+        plan = Plan.make(
+            self._read(sources.experiment, "experiment", folder),
+            self._read(sources.bench, "bench", folder) if sources.bench else None,
+            point.overrides,
+            self._data_dir,
+            "cpu",  # the device may exist only on the workers
+            self._twin(twin) if twin else None,
+        )
+        files = self._data(plan.experiment.file.data.name)
+        if twin:
+            files[TWIN_FILE] = self._inputs.add(twin / twin_files.FILE_NAME)
+        experiment, settings = self._packed(
+            plan.experiment.document, plan.experiment.resolved(), files
+        )
+        for key in ("notes", "bench", "seed"):
+            del settings["experiment"][key]
+        bench, rig, physical = None, None, False
+        bench_files: Files = {}
+        if plan.bench:
+            built = Bench(plan.bench)
+            bench, rig = self._packed(plan.bench, built.resolved(), bench_files)
+            del rig["bench"]["notes"]
+            physical = not built.file.simulated
+        trials = []
+        for seed in self._grid.table.seeds:
+            job = self._job(seed, experiment, bench, files | bench_files, [settings, rig])
+            shared = None
+            # A real room changes, so only a simulated calibration is the same when repeated.
+            if bench and not twin and not physical:
+                table = settings["calibration"]
+                shared = self._job(seed, None, bench, bench_files, [table, rig])
+                shared = replace(shared, calibration=table)
+            trials.append(Trial(point.values, job, shared, physical))
+        return trials
+
+    def _data(self, name: str) -> Files:
+        root = self._data_dir or os.environ.get("METAHIL_DATA") or pooch.os_cache("metahil")
+        return dict(self._tree(Path(root) / name, f"{DATA}/{name}"))
+
+    def _packed(
+        self, document: config.Document, resolved: dict[str, Any], files: Files
+    ) -> tuple[config.Document, dict[str, Any]]:
+        tables, settings = self._inputs.packed([document.tables, resolved], document.folder, files)
+        return config.Document(tables, document.name, Path()), settings
+
+    def _job(
+        self,
+        seed: int,
+        experiment: config.Document | None,
+        bench: config.Document | None,
+        files: Files,
+        settings: list[Any],
+    ) -> Job:
+        threads, kind = self._grid.table.threads, self._device.partition(":")[0]
+        # Devices count in the order of their file, which sorting the keys would lose.
+        order = [
+            list(table)
+            for tables in filter(None, settings)
+            for name, table in (tables | (tables.get("fading") or {})).items()
+            if name in DEVICE_TABLES.values()
+        ]
+        facts = [settings, order, files, seed, threads, kind, self._releases["metahil"]]
+        key = hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode()).hexdigest()
+        return Job(key[:20], seed, experiment, bench, files, threads, self._device, self._releases)
