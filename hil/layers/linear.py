@@ -11,15 +11,12 @@ from calibration.twin import Twin
 from drivers.errors import InputError
 from drivers.layout import Layout
 from hil.channels.seam import Channel
-from hil.layers.search import find_states, random_flat, slopes
+from hil.layers.search import Reach, find_states
 from hil.layers.surfaces import SurfaceWeights
 
 MAX_CODES = 2**26  # weights times cells
 _WEIGHTS_AT_ONCE = 512
-_RMS_LEVELS = 1.5  # the weights' rms, in units of the response under random patterns
-_PEAK_LEVELS = 4.0  # beyond this the states leave the range that calibration saw
-_AUDIBLE_NOISE = 4.0
-_AUDIBLE_ERROR = 3.0
+_NEGLIGIBLE = 10 ** (-27 / 10)  # of the products' power, in the weights that are left out
 
 
 class OtaLinear(nn.Linear):
@@ -32,30 +29,37 @@ class OtaLinear(nn.Linear):
     """
 
     profile: Tensor  # complex [tones]: the response that stands for a weight of 1
-    sent: Tensor  # bool [weights]: those large enough to be heard; the others count as 0
+    static: Tensor  # complex [tones]: that for 0, where the surface cannot cancel the static path
+    sent: Tensor  # bool [weights]: those that matter and can be heard; the others count as 0
     pair: Tensor  # the receive and the transmit port
+    realised_weight: Tensor  # `weight`, when the states were chosen
 
     def __init__(
         self, in_features: int, out_features: int, layout: Layout, bias: bool = True
     ) -> None:
-        super().__init__(in_features, out_features, bias)
-        self.pairs = (in_features + 1) // 2
-        weights = out_features * self.pairs
+        pairs = (in_features + 1) // 2
+        weights = out_features * pairs
         if weights * sum(s.layers * s.cells for s in layout.surfaces.values()) > MAX_CODES:
             raise InputError(f"{weights} states of these surfaces pass the limit of 2^26 codes")
+        super().__init__(in_features, out_features, bias)
+        self.pairs = pairs
         self.surfaces = SurfaceWeights(layout, weights)
-        self.register_buffer("profile", torch.zeros(layout.tones, dtype=torch.complex64))
+        for name in ("profile", "static"):
+            self.register_buffer(name, torch.zeros(layout.tones, dtype=torch.complex64))
         self.register_buffer("sent", torch.zeros(weights, dtype=torch.bool))
         self.register_buffer("pair", torch.zeros(2, dtype=torch.long))
+        self.register_buffer("realised_weight", torch.zeros_like(self.weight))
         self.channel: Channel | None = None
         self.power_db = 0.0
 
     @classmethod
-    def from_linear(cls, linear: nn.Linear, twin: Twin, seed: int = 0) -> Self:
+    def from_linear(
+        cls, linear: nn.Linear, twin: Twin, seed: int = 0, input_power: Tensor | None = None
+    ) -> Self:
         """A realised copy of a trained layer."""
         layer = cls(linear.in_features, linear.out_features, twin.layout, linear.bias is not None)
-        layer.load_state_dict(linear.state_dict(), strict=False)
-        layer.to(linear.weight.device).realise(twin, seed)
+        layer.load_state_dict(dict(linear.named_parameters(recurse=False)), strict=False)
+        layer.to(linear.weight.device).realise(twin, seed, input_power)
         return layer
 
     @property
@@ -63,36 +67,44 @@ class OtaLinear(nn.Linear):
         return bool(self.profile.any())
 
     @torch.no_grad()
-    def realise(self, twin: Twin, seed: int = 0) -> float:
-        """Choose the states. Returns the error of the weights as the twin predicts them, in dB."""
+    def realise(self, twin: Twin, seed: int = 0, input_power: Tensor | None = None) -> float:
+        """Choose the states. Returns the error of the products as the twin predicts it, in dB.
+
+        `input_power` `[in_features]` is each input's mean square over the training set. Weights on
+        inputs that are nearly always 0 then take no bench time.
+        """
+        self.surfaces.layout.require_same(twin.layout, "the layer")
         if twin.phase != "known":
             raise InputError("complex weights need a twin that was fitted with phase")
         weights = self._paired(self.weight).conj().flatten()
-        if not weights.any():
-            raise InputError("every weight is zero, so there is nothing to send")
-        codes = random_flat(twin, 8, seed)
-        pairs = [(rx, tx) for rx in range(twin.layout.rx) for tx in range(twin.layout.tx)]
-        spread = twin.model.predict(twin.references.codes).var(0).sum(0)
-        pair = max(pairs, key=lambda ports: spread[ports])
-        # Every tone must carry the same weight. The cheapest way is along the cells' common shape.
-        shape = torch.linalg.svd(
-            slopes(twin, codes, pair)[1].flatten(0, 1), full_matrices=False
-        ).Vh[0]
-        size = weights.abs()
-        scale = twin.level * min(
-            _RMS_LEVELS / size.square().mean().sqrt(), _PEAK_LEVELS / size.max()
-        )
-        self.profile.copy_(shape * scale * twin.layout.tones**0.5)
-        # A state near a null would lose its frame, so small weights round to 0 or to a floor.
-        noise = float(twin.noise_power[pair[0]])
-        floor = (_AUDIBLE_NOISE * noise**0.5 + _AUDIBLE_ERROR * twin.error_power**0.5) / scale
-        self.sent.copy_(size > floor / 2)
-        targets = (weights.sgn() * size.clamp_min(floor))[:, None] * self.profile
-        chosen, reached = find_states(twin, targets, pair, seed)
-        self.surfaces.set_codes(chosen)
-        self.pair.copy_(torch.tensor(pair))
-        error = reached / self.profile * self.sent[:, None] - weights[:, None]
-        return decibels(float(error.abs().square().mean() / size.square().mean()))
+        size, power = weights.abs(), self._pair_power(input_power)
+        products = size.square() * power
+        if not 0 < products.sum() < torch.inf:
+            raise InputError("the weights and input powers must be finite, and not all zero")
+        ascending, order = products.sort()
+        needed = (ascending.cumsum(0) > _NEGLIGIBLE * products.sum())[order.argsort()]
+        reach = Reach.of(twin, seed)
+        if reach.floor > reach.peak:
+            raise InputError(
+                "the surface moves the channel by little more than the noise and the twin's error, "
+                "so it cannot carry weights; run `metahil doctor`, or calibrate with more probes"
+            )
+        scale = reach.best_scale(size[needed], power[needed])
+        profile, sent = reach.shape * scale, needed & (size * scale > reach.floor / 2)
+        clipped = weights.sgn() * size.clamp_max(reach.peak / scale)
+        targets = reach.audible(reach.static + clipped[sent, None] * profile)
+        chosen, reached = find_states(twin, targets, reach.pair, seed)
+        codes = self.surfaces.codes()
+        for name, array in codes.items():
+            array[:] = 0
+            array[sent.cpu().numpy()] = chosen[name]
+        self.surfaces.set_codes(codes)
+        self.profile, self.static, self.sent = profile, reach.static, sent
+        self.pair.copy_(torch.tensor(reach.pair))
+        self.realised_weight.copy_(self.weight)
+        error = weights[:, None].repeat(1, len(profile))
+        error[sent] -= (reached - reach.static) / profile
+        return decibels(float(error.abs().square().mean(1) @ power / products.sum()))
 
     def forward(self, input: Tensor) -> Tensor:
         if self.channel is None:
@@ -101,13 +113,15 @@ class OtaLinear(nn.Linear):
 
     def over(self, channel: Channel, inputs: Tensor) -> Tensor:
         """The layer's output for real `inputs` `[..., in_features]`, through `channel`."""
-        if not self.realised:
-            raise InputError("call realise(twin) before sending the layer through a channel")
+        self._check(channel, inputs)
         tones, rx = channel.layout.tones, int(self.pair[0])
         samples = self._paired(inputs.reshape(-1, self.in_features))
+        if not samples.any():  # every product is 0, and there is no power to scale
+            return super().forward(inputs)
         # [pairs, uses, tones], at one scale that keeps the strongest input within the power limit.
         columns = nn.functional.pad(samples.T, (0, -len(samples) % tones)).unflatten(1, (-1, tones))
-        strongest = columns.detach().abs().square().mean((1, 2)).max().sqrt().clamp_min(1e-12)
+        columns = columns / (peak := columns.detach().abs().max())  # so that squares stay finite
+        strongest = columns.detach().abs().square().mean((1, 2)).max().sqrt()
         gain = 10 ** (self.power_db / 20) / strongest
         port = nn.functional.one_hot(self.pair[1], channel.layout.tx)
         states = self.surfaces()
@@ -118,11 +132,34 @@ class OtaLinear(nn.Linear):
                 for name, state in states.items()
                 if state.codes is not None
             }
-            received = channel(some, (gain * columns[index % self.pairs])[..., None] * port)
-            total = total.index_add(0, index // self.pairs, received[..., rx])
-        outputs = (total / (gain * self.profile)).real.flatten(1).T[: len(samples)]
-        outputs = outputs.reshape(*inputs.shape[:-1], self.out_features)
+            symbols = gain * columns[index % self.pairs]
+            received = channel(some, symbols[..., None] * port)[..., rx]
+            total = total.index_add(0, index // self.pairs, received - self.static * symbols)
+        outputs = (total / (gain * self.profile)).real.flatten(1).T[: len(samples)] * peak
+        outputs = outputs.reshape(*inputs.shape[:-1], self.out_features).to(inputs.dtype)
         return outputs if self.bias is None else outputs + self.bias
+
+    def _check(self, channel: Channel, inputs: Tensor) -> None:
+        if not self.realised:
+            raise InputError("call realise(twin) before sending the layer through a channel")
+        if not torch.equal(self.weight, self.realised_weight):
+            raise InputError("the weights have changed since realise(twin); call it again")
+        self.surfaces.layout.require_same(channel.layout, "the layer")
+        if inputs.shape[-1:] != (self.in_features,) or not inputs.is_floating_point():
+            raise InputError(
+                f"inputs must be real floats [..., {self.in_features}], "
+                f"not {inputs.dtype} {list(inputs.shape)}"
+            )
+        if not inputs.isfinite().all():
+            raise InputError("inputs must be finite")
+
+    def _pair_power(self, input_power: Tensor | None) -> Tensor:
+        """The power of the symbol that each weight multiplies, `[weights]`."""
+        power = torch.ones_like(self.weight[0]) if input_power is None else input_power
+        if power.shape != (self.in_features,) or (power < 0).any():
+            raise InputError(f"input_power must be {self.in_features} mean squares")
+        paired = self._paired(power.to(self.weight.device)[None])[0]
+        return (paired.real + paired.imag).repeat(self.out_features)
 
     def _paired(self, values: Tensor) -> Tensor:
         padded = nn.functional.pad(values.float(), (0, self.in_features % 2))

@@ -1,5 +1,8 @@
 """Finding, on a twin, the surface states that give wanted responses."""
 
+from dataclasses import dataclass
+from typing import Self
+
 import torch
 from torch import Tensor
 
@@ -8,11 +11,79 @@ from calibration.twin import Twin
 from drivers.layout import Codes
 from drivers.progress import progress
 from drivers.seeds import stream
+from hil.channels.bench import STALE_DB
 
 _ROUNDS = 8
 _VALUES_AT_ONCE = 2**19
+_SURVEYED = 256  # random patterns
+_PEAK_LEVELS = 4.0  # beyond this the states leave the range that calibration saw
+_PEAK_LEVELS_A_ROOT_CELL = 0.4  # a small surface reaches less; one bit a cell gives at most 0.56
+_CANCELLED = 0.25  # of the peak: the strongest static path that the cells are asked to cancel
+_AUDIBLE_NOISE = 4.0
+_AUDIBLE_ERROR = 3.0
 
 
+@dataclass(frozen=True)
+class Reach:
+    """The responses that the surfaces can give on their liveliest port pair.
+
+    They are `static + value * shape`, for a complex `value` up to `peak`.
+    """
+
+    pair: tuple[int, int]  # the receive and the transmit port
+    shape: Tensor  # [tones], of unit rms: what the cells' slopes have in common
+    static: Tensor  # [tones]; zero if the cells can cancel the static path
+    peak: float
+    floor: float  # nearer to a null than this, a frame could be lost
+    error_power: float  # of one product: the twin's error and the receiver's noise
+
+    @classmethod
+    def of(cls, twin: Twin, seed: int) -> Self:
+        """A level, in the constants above, is the rms by which random patterns move the pair."""
+        layout = twin.layout
+        responses = twin.model.predict(layout.random_codes(_SURVEYED, stream(seed, "reach")))
+        spread = responses.var(0).mean(0)
+        rx, tx = divmod(int(spread.argmax()), layout.tx)
+        level = float(spread[rx, tx]) ** 0.5
+        slope = slopes(twin, random_flat(twin, 8, seed), (rx, tx))[1]
+        shape = torch.linalg.svd(slope.flatten(0, 1), full_matrices=False).Vh[0]
+        peak = level * min(_PEAK_LEVELS, _PEAK_LEVELS_A_ROOT_CELL * slope.shape[1] ** 0.5)
+        static = torch.from_numpy(responses.mean(0)[:, rx, tx]).to(shape)
+        # The room may drift until the twin counts as stale, and no state may reach a null by then.
+        error = max(twin.error_power**0.5, level * 10 ** (STALE_DB / 20))
+        return cls(
+            (rx, tx),
+            shape.resolve_conj() * layout.tones**0.5,
+            static * (_rms(static) > _CANCELLED * peak),
+            peak,
+            _AUDIBLE_NOISE * float(twin.noise_power[rx]) ** 0.5 + _AUDIBLE_ERROR * error,
+            twin.error_power + float(twin.noise_power[rx]),
+        )
+
+    def best_scale(self, sizes: Tensor, power: Tensor) -> Tensor:
+        """The value for a weight of 1, given the weights' `sizes` and their inputs' `power`.
+
+        Too large a scale clips the largest weights, and too small a one leaves the rest to the
+        floor and the twin's error. Where the inputs are weak, either costs little.
+        """
+        scales = self.peak / sizes.max() * torch.logspace(0, 1.5, 31, device=sizes.device)
+        costs = []
+        for scale in scales:
+            values = sizes * scale
+            kept = values.clamp(self.floor, self.peak) * (values > self.floor / 2)
+            costs.append(((kept - values).square() + self.error_power) @ power / scale**2)
+        return scales[torch.stack(costs).argmin()]
+
+    def audible(self, targets: Tensor) -> Tensor:
+        """`targets` `[n, tones]`, with those near a null moved out to the floor."""
+        return targets * (self.floor / _rms(targets)).clamp_min(1)
+
+
+def _rms(responses: Tensor) -> Tensor:
+    return responses.abs().square().mean(-1, keepdim=True).sqrt()
+
+
+@torch.enable_grad()
 def slopes(twin: Twin, codes: Tensor, pair: tuple[int, int]) -> tuple[Tensor, Tensor]:
     """One port pair's response `[n, tones]` at flat `codes` `[n, cells]`, and its derivative.
 
@@ -24,17 +95,16 @@ def slopes(twin: Twin, codes: Tensor, pair: tuple[int, int]) -> tuple[Tensor, Te
     pieces = zip(
         layout.surfaces.items(), nominal.split(sizes, 1), codes.split(sizes, 1), strict=True
     )
-    with torch.enable_grad():
-        states = {
-            name: SurfaceState(piece.unflatten(1, spec.shape), index.unflatten(1, spec.shape))
-            for (name, spec), piece, index in pieces
-        }
-        response = twin.model(states)[:, :, pair[0], pair[1]]
-        # It is holomorphic, so the gradient of its real part is the derivative's conjugate.
-        gradients = [
-            torch.autograd.grad(tone.real.sum(), nominal, retain_graph=True)[0].conj()
-            for tone in response.unbind(1)
-        ]
+    states = {
+        name: SurfaceState(piece.unflatten(1, spec.shape), index.unflatten(1, spec.shape))
+        for (name, spec), piece, index in pieces
+    }
+    response = twin.model(states)[:, :, pair[0], pair[1]]
+    # It is holomorphic, so the gradient of its real part is the derivative's conjugate.
+    gradients = [
+        torch.autograd.grad(tone.real.sum(), nominal, retain_graph=True)[0].conj()
+        for tone in response.unbind(1)
+    ]
     return response.detach(), torch.stack(gradients, -1)
 
 

@@ -31,10 +31,12 @@ class LinearClassifier(System):
     needs_twin = True
     in_the_air = "every product of a complex weight and a pair of inputs"
     in_software = (
-        "subtracting the mean input, adding the products up, one fixed gain for each tone, the "
-        "bias, and picking the largest score"
+        "subtracting the mean input, undoing the link's gain and drift, subtracting a static path "
+        "that the surface cannot cancel, adding the products up, the bias, and picking the largest "
+        "score"
     )
     mean: Tensor
+    variance: Tensor
 
     def __init__(
         self, settings: LinearSettings, layout: Layout, task: Task, continuous: bool = False
@@ -43,8 +45,11 @@ class LinearClassifier(System):
         self.layer = OtaLinear(task.features, len(task.classes), layout)
         self.layer.power_db = settings.power_db
         # Centred inputs spend no power, and no weight error, on what all samples share.
-        mean = task.train.inputs.sum(0, dtype=torch.float64).flatten() / len(task.train)
-        self.register_buffer("mean", (mean * task.train.scale).float())
+        pieces = (piece.double() * task.train.scale for piece in task.train.inputs.split(1024))
+        sums = sum(torch.stack([piece.sum(0), piece.square().sum(0)]) for piece in pieces)
+        mean, square = torch.as_tensor(sums).flatten(1) / len(task.train)
+        self.register_buffer("mean", mean.float())
+        self.register_buffer("variance", (square - mean.square()).clamp_min(0).float())
 
     def forward(self, inputs: Tensor, channel: Channel) -> Tensor:
         centred = inputs.flatten(1) - self.mean
@@ -54,8 +59,13 @@ class LinearClassifier(System):
         return iter([self.layer.bias])
 
     def commit(self, twin: Twin, seed: int) -> dict[str, Any]:
-        error_db = self.layer.realise(twin, seed)
-        return {"weight_error_db": error_db, "states": int(self.layer.sent.sum())}
+        layer = self.layer
+        return {
+            "weight_error_db": layer.realise(twin, seed, self.variance),
+            "complex_weights": len(layer.sent),
+            "weights_sent": int(layer.sent.sum()),
+            "static_path": f"cancelled in {'software' if layer.static.any() else 'the air'}",
+        }
 
     def traffic(self, samples: int) -> tuple[int, int]:
         return self.surfaces.count, math.ceil(samples / self.layout.tones)
