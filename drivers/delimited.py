@@ -96,8 +96,9 @@ def write_table(path: Path, rows: Iterable[Mapping[str, object]]) -> None:
     rows = list(rows)
     columns = list(dict.fromkeys(key for row in rows for key in row))
     text = io.StringIO()
-    for cells in (columns, *([row.get(key) for key in columns] for row in rows)):
-        csv.writer(text).writerow(map(_as_text, cells))
+    writer = csv.writer(text)
+    writer.writerow(map(_as_text, columns))
+    writer.writerows([_as_text(row.get(key)) for key in columns] for row in rows)
     write_new(path, text.getvalue().encode("utf-8-sig"))  # Excel needs the mark to read UTF-8
 
 

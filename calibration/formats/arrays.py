@@ -50,7 +50,9 @@ def read_arrays(path: Path, options: FileOptions) -> Recording:
     for key, array in arrays.items():
         if array.dtype.kind == "c" and key != "response":
             raise InputError(f"{path}: {key} must be real")
-    nominal = {key: _plain(arrays[key]) for key in ("pitch_m", "gap_m", "bits") if key in arrays}
+    nominal: dict[str, Any] = {
+        key: _plain(arrays[key]) for key in ("pitch_m", "gap_m", "bits") if key in arrays
+    }
     if nominal.get("gap_m") == 0:  # as a script that also serves stacks saves one layer
         del nominal["gap_m"]
     frequencies_hz = _frequencies_hz(path, arrays, options, nominal)

@@ -26,7 +26,7 @@ def codebook(count, seed):
     return beams[np.sort(first)[:count]].astype(np.uint8)
 
 
-def errors_db(folder, step_db, seed=0, count=300):
+def errors_db(folder, step_db, seed=0, model="affine", count=300):
     """A twin, and its errors on 100 beams that the log does not hold."""
     beams = codebook(count + 100, seed)
     codes = np.repeat(beams[:, None, None], 16, axis=2)
@@ -35,14 +35,14 @@ def errors_db(folder, step_db, seed=0, count=300):
         f"{n},12:00:{n % 60:02d},!0x{as_hex(codes[n])},{step_db * round(noisy[n] / step_db):g},ok\n"
         for n in range(count)
     ]
-    twin = fit(read_text(folder, "beam,time,pattern,power_dbm,note\n" + "".join(rows)))
+    twin = fit(read_text(folder, "beam,time,pattern,power_dbm,note\n" + "".join(rows)), model)
     predicted_mw = np.abs(twin.predict(codes[count:]).ravel()) ** 2
     return twin, np.abs(10 * np.log10(predicted_mw / truth_mw(beams[count:])))
 
 
-@pytest.mark.parametrize("step_db", [0.1, 1.0])
-def test_a_codebook_log_gives_a_twin_that_predicts_milliwatts(tmp_path, step_db):
-    twin, errors = errors_db(tmp_path, step_db)
+@pytest.mark.parametrize(("step_db", "model"), [(0.1, "affine"), (1.0, "auto")])
+def test_a_codebook_log_gives_a_twin_that_predicts_milliwatts(tmp_path, step_db, model):
+    twin, errors = errors_db(tmp_path, step_db, model=model)
     assert np.median(errors) < 0.2  # below the noise of one reading
     assert np.quantile(errors, 0.9) < 0.6
     assert any("16 groups" in note for note in twin.scores.notes)
