@@ -1,0 +1,1 @@
+"""Any radio that GNU Radio supports, through a flowgraph's ZeroMQ stream blocks."""

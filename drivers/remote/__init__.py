@@ -1,0 +1,1 @@
+"""Devices on another computer, over ZeroMQ: a node's server, and the drivers that reach it."""

@@ -1,0 +1,261 @@
+"""The `remote` drivers: a node's surface, radio, analyzer or switch, used as if it were local."""
+
+import contextlib
+import json
+import math
+import operator
+import os
+import secrets
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from pydantic import Field, field_validator, model_validator
+
+from drivers.cells import MAX_BITS
+from drivers.contracts import Capture, Context, checked_samples
+from drivers.errors import DeviceError, InputError
+from drivers.remote import wire
+from drivers.remote.connection import Connection, NodeLost
+from drivers.remote.endpoint import Endpoint
+from drivers.remote.holder import this_process
+from drivers.remote.keys import ClientKeys, read_keys
+from drivers.remote.shapes import differing, keys_of
+from drivers.settings import Settings
+from drivers.specs import AnalyzerSpec, RadioSpec, SurfaceSettings, SurfaceSpec, SwitchSpec
+
+_PROCESS = secrets.token_hex(8)
+_PLACEMENT = {"position_m", "azimuth_deg"}
+_CLOCK_EXCHANGES = 4
+
+
+class NodeSettings(Settings):
+    """Where a device is served."""
+
+    address: str
+    device: str | None = Field(None, max_length=200)  # its name there; by default the same as here
+    key: str | None = None  # the path of a client's key file
+    timeout_s: float = Field(20.0, ge=0.1, le=3600)
+
+    @field_validator("address")
+    @classmethod
+    def _is_an_address(cls, address: str) -> str:
+        return str(Endpoint.of(address))
+
+    @model_validator(mode="after")
+    def _is_private(self) -> Self:
+        if self.key is None and not Endpoint.of(self.address).is_loopback:
+            raise InputError("a node on another computer needs `key`, a file from `metahil keys`")
+        return self
+
+
+class _Remote:
+    """What the four drivers share. A node that stops answering closes the device."""
+
+    _KIND: ClassVar[str]
+    spec: Any
+
+    def __init__(self, name: str, settings: Any, context: Context) -> None:
+        self.name, self.settings, self._context = name, settings, context
+        self._connection: Connection | None = None
+        self._facts: dict[str, Any] = {}
+
+    def open(self) -> None:
+        self.close()
+        settings, context = self.settings, self._context
+        keys = None
+        if settings.key is not None:
+            keys = read_keys(ClientKeys, context.folder / Path(settings.key).expanduser())
+        self._connection = connection = Connection(
+            self.name,
+            settings.device or self.name,
+            Endpoint.of(settings.address),
+            keys,
+            settings.timeout_s,
+            context.clock,
+        )
+        try:
+            connection.connect()
+            for _ in range(_CLOCK_EXCHANGES):
+                lease_s = connection.call("time")[0].value
+            connection.keep(lease_s)
+            # The devices of one bench share a context, and so count as one client.
+            client = f"{_PROCESS} {os.getpid()} {id(context)}"
+            self._facts = connection.call("open", client=client, holder=this_process())[0].value
+            self._verify()
+        except BaseException as error:
+            if isinstance(error, NodeLost):
+                self._disconnect()
+            with contextlib.suppress(DeviceError):
+                self.close()
+            raise
+
+    def close(self) -> None:
+        if self._connection is not None:
+            try:
+                self._call("close")
+            finally:
+                self._disconnect()
+
+    def identity(self) -> dict[str, str]:
+        self._open_connection()
+        return {**self._facts["identity"], "node": self.settings.address}
+
+    def _verify(self) -> None:
+        """Refuse a device that is not the one that this table describes."""
+        facts, where = self._facts, f"{self.name}: the node at {self.settings.address}"
+        if facts["kind"] != self._KIND:
+            raise InputError(f"{where} lists that device as {facts['kind']}, not as {self._KIND}")
+        if not math.isclose(facts["frequency_hz"], self._context.frequency_hz, abs_tol=1):
+            raise InputError(
+                f"{where} has bench.frequency_hz = {facts['frequency_hz']:.0f}, "
+                f"but this bench has {self._context.frequency_hz:.0f}"
+            )
+        own = _PLACEMENT & self.settings.model_fields_set
+        theirs = {key: value for key, value in facts["keys"].items() if key not in own}
+        if wrong := differing(theirs, keys_of(self.spec)):
+            lines = "".join(f"\n  {key} = {json.dumps(value)}" for key, value in wrong.items())
+            raise InputError(f"{where} describes the device otherwise; its table needs:{lines}")
+
+    def _call(
+        self, method: wire.Method, array: np.ndarray | None = None, **fields: Any
+    ) -> tuple[wire.Reply, Any]:
+        try:
+            return self._open_connection().call(method, array, **fields)
+        except NodeLost:
+            self._disconnect()
+            raise
+
+    def _open_connection(self) -> Connection:
+        if self._connection is None:
+            raise DeviceError(f"{self.name}: the device is not open")
+        return self._connection
+
+    def _disconnect(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection is not None:
+            connection.close()
+
+
+class _RemoteEmitter(_Remote):
+    def mute(self) -> None:
+        if self._connection is not None:
+            self._call("mute")
+
+
+class RemoteSurfaceSettings(SurfaceSettings, NodeSettings):
+    """`cells` is a cell table in place: `[re, im]` for each code."""
+
+    cells: tuple[tuple[float, float], ...] | None = Field(
+        None, min_length=2, max_length=2**MAX_BITS
+    )
+
+    def spec(self, frequency_hz: float, folder: Path) -> SurfaceSpec:
+        if self.cells is None:
+            return super().spec(frequency_hz, folder)
+        if self.cell_table is not None:
+            raise InputError("give cells or cell_table, not both")
+        plain = self.model_copy(update={"cells": None, "bits": 1}).spec(frequency_hz, folder)
+        return plain.model_copy(update={"table": tuple(complex(*cell) for cell in self.cells)})
+
+
+class RemoteSurface(_Remote):
+    """Stages and checks, if the node's board can. It settles for the longer of the two times."""
+
+    Settings = RemoteSurfaceSettings
+    _KIND = "surface"
+
+    def __init__(self, name: str, settings: RemoteSurfaceSettings, context: Context) -> None:
+        super().__init__(name, settings, context)
+        self.spec = settings.spec(context.frequency_hz, context.folder)
+        self.settle_s = settings.settle_s
+
+    def open(self) -> None:
+        super().open()
+        self.settle_s = max(self.settings.settle_s, self._facts["settle_s"])
+
+    def write(self, codes: np.ndarray) -> None:
+        self._call("write", self.spec.checked(codes))
+
+    def stage(self, codes: np.ndarray) -> None:
+        checked = self.spec.checked(codes)
+        if self._can("stage"):
+            self._call("stage", checked)
+
+    def check(self) -> bool:
+        return not self._can("check") or bool(self._call("check")[0].value)
+
+    def _can(self, method: str) -> bool:
+        self._open_connection()
+        return method in self._facts["methods"]
+
+
+class RemoteRadioSettings(RadioSpec, NodeSettings):
+    """The gains are the node's to set."""
+
+    tx: int = Field(1, ge=0)
+    rx: int = Field(1, ge=0)
+    sample_rate_hz: float = Field(4e6, gt=0)
+
+
+class RemoteRadio(_RemoteEmitter):
+    """Its captures are timed on this bench's clock."""
+
+    Settings = RemoteRadioSettings
+    _KIND = "radio"
+
+    def __init__(self, name: str, settings: RemoteRadioSettings, context: Context) -> None:
+        super().__init__(name, settings, context)
+        self.spec = RadioSpec(**settings.model_dump(include=set(RadioSpec.model_fields)))
+
+    def tune(self, frequency_hz: float) -> None:
+        if not math.isfinite(frequency_hz):
+            raise InputError(f"{self.name}: cannot tune to {frequency_hz} Hz")
+        self._call("tune", value=float(frequency_hz))
+
+    def transmit(self, samples: np.ndarray) -> None:
+        self._call("transmit", checked_samples(samples, self.spec.tx).astype(wire.SAMPLE))
+
+    def capture(self, count: int) -> Capture:
+        reply, samples = self._call("capture", value=operator.index(count))
+        time_s = self._open_connection().node_clock.local_s(reply.value["time_s"])
+        return Capture(samples.astype(complex), reply.value["overflow"], time_s)
+
+
+class RemoteAnalyzerSettings(AnalyzerSpec, NodeSettings):
+    """How many ports drive, and how many receive."""
+
+    tx: int = Field(1, ge=1)
+    rx: int = Field(1, ge=1)
+
+
+class RemoteAnalyzer(_RemoteEmitter):
+    """A sweep must end within `timeout_s`."""
+
+    Settings = RemoteAnalyzerSettings
+    _KIND = "analyzer"
+
+    def __init__(self, name: str, settings: RemoteAnalyzerSettings, context: Context) -> None:
+        super().__init__(name, settings, context)
+        self.spec = AnalyzerSpec(tx=settings.tx, rx=settings.rx)
+
+    def sweep(self, frequencies_hz: np.ndarray) -> np.ndarray:
+        return self._call("sweep", np.asarray(frequencies_hz, float))[1].astype(complex)
+
+
+class RemoteSwitchSettings(SwitchSpec, NodeSettings):
+    """The switch's place on the bench, as the node has it."""
+
+
+class RemoteSwitch(_Remote):
+    """The node waits for it to settle."""
+
+    Settings = RemoteSwitchSettings
+    _KIND = "switch"
+
+    def __init__(self, name: str, settings: RemoteSwitchSettings, context: Context) -> None:
+        super().__init__(name, settings, context)
+        self.spec = SwitchSpec(**settings.model_dump(include=set(SwitchSpec.model_fields)))
+
+    def select(self, port: int) -> None:
+        self._call("select", value=operator.index(port))

@@ -1,0 +1,100 @@
+"""One device on a node: what each request does to it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from drivers.contracts import Emitter
+from drivers.errors import DeviceError, InputError, MetahilError
+from drivers.progress import log
+from drivers.remote import wire
+from drivers.remote.shapes import keys_of
+
+_METHODS = {
+    "surface": ("write", "stage", "check"),
+    "radio": ("tune", "transmit", "capture", "mute"),
+    "analyzer": ("sweep", "mute"),
+    "switch": ("select",),
+}
+_TAKE_ARRAY = ("write", "stage", "transmit", "sweep")
+_TAKE_NUMBER = {"tune": float, "capture": int, "select": int}
+
+
+class Served:
+    """A driver of `kind`, on a bench at `frequency_hz`. `facts` are added to its identity."""
+
+    def __init__(
+        self, kind: str, device: Any, frequency_hz: float, facts: Mapping[str, str]
+    ) -> None:
+        self.kind, self.device = kind, device
+        self._frequency_hz, self._facts = frequency_hz, facts
+        self._methods = [method for method in _METHODS[kind] if hasattr(device, method)]
+        self._retuned = self._sending = self._cut_off = False
+
+    def perform(
+        self, request: wire.Request, array: np.ndarray | None, now_s: float
+    ) -> tuple[Any, np.ndarray | None]:
+        """The value and the array that answer a request."""
+        method = request.method
+        if method == "open":
+            return self._open(), None
+        if method == "close":
+            return self.device.close(), None
+        if method not in self._methods:
+            raise InputError(f"this {self.kind} cannot {method}")
+        if (method in _TAKE_ARRAY) != (array is not None) or not isinstance(
+            request.value, _TAKE_NUMBER.get(method, type(None))
+        ):
+            raise InputError(f"{method} has the wrong argument")
+        if method == "capture":
+            return self._capture(int(request.value or 0), now_s)
+        self._retuned |= method == "tune"
+        arguments = [given for given in (array, request.value) if given is not None]
+        result = getattr(self.device, method)(*arguments)
+        if method in ("transmit", "mute"):
+            self._sending, self._cut_off = method == "transmit", False
+        if method == "sweep":
+            return None, np.asarray(result, complex)
+        return bool(result) if method == "check" else None, None
+
+    def silence(self) -> None:
+        """Mute the device of a client that is no longer heard, or failing that, close it."""
+        if isinstance(self.device, Emitter):
+            self._cut_off = self._sending
+            try:
+                self.device.mute()
+            except Exception as error:
+                log.error("%s", error)
+                self.release()
+
+    def release(self) -> None:
+        """Close the device when there is no client to tell of a failure."""
+        try:
+            self.device.close()
+        except MetahilError as error:
+            log.error("%s", error)
+
+    def _open(self) -> dict[str, Any]:
+        self.device.close()
+        self.device.open()
+        if self._retuned:  # a driver keeps its frequency, and the last client's is not this one's
+            self.device.tune(self._frequency_hz)
+        self._retuned = self._sending = self._cut_off = False
+        return {
+            "kind": self.kind,
+            "frequency_hz": self._frequency_hz,
+            "keys": keys_of(self.device.spec),
+            "methods": self._methods,
+            "settle_s": getattr(self.device, "settle_s", 0.0),
+            "identity": {**self.device.identity(), **self._facts},
+        }
+
+    def _capture(self, count: int, now_s: float) -> tuple[dict[str, Any], np.ndarray]:
+        if self._cut_off:
+            raise DeviceError("it muted the transmitter while this client was silent")
+        wire.check_size(count * self.device.spec.rx * wire.SAMPLE.itemsize)
+        capture = self.device.capture(count)
+        time_s = now_s if capture.time_s is None else float(capture.time_s)
+        facts = {"overflow": bool(capture.overflow), "time_s": time_s}
+        return facts, capture.samples.astype(wire.SAMPLE)

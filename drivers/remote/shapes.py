@@ -1,0 +1,33 @@
+"""A device's spec as the keys of a `remote` table, so that both ends can compare them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from drivers.cells import ideal_table
+from drivers.settings import Settings
+from drivers.specs import SurfaceSpec
+
+
+def keys_of(spec: Settings) -> dict[str, Any]:
+    """The keys that state `spec`, as JSON values."""
+    keys = spec.model_dump(mode="json", exclude={"table"}, exclude_none=True)
+    if isinstance(spec, SurfaceSpec):
+        bits = spec.levels.bit_length() - 1
+        if spec.table == ideal_table(bits):
+            keys["bits"] = bits
+        else:
+            keys["cells"] = [[cell.real, cell.imag] for cell in spec.table]
+    return keys
+
+
+def differing(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of `theirs` that `ours` lacks, or gives another value."""
+    return {key: value for key, value in theirs.items() if not _same(value, ours.get(key))}
+
+
+def _same(first: Any, second: Any) -> bool:
+    if second is None or isinstance(first, str) or np.shape(first) != np.shape(second):
+        return bool(first == second)
+    return np.allclose(first, second, rtol=0, atol=1e-6)

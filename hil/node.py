@@ -1,0 +1,140 @@
+"""A node: the devices of one bench file, served to a client on this computer or another."""
+
+import json
+import socket
+from collections.abc import Collection
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import model_validator
+
+from drivers import registry
+from drivers.contracts import Context, Emitter
+from drivers.errors import InputError, unknown
+from drivers.remote.endpoint import Endpoint
+from drivers.remote.keys import NodeKeys, read_keys
+from drivers.remote.served import Served
+from drivers.remote.server import Server
+from drivers.remote.shapes import keys_of
+from drivers.settings import parse
+from drivers.signals import deferring_signals
+from hil import config
+from hil.bench.file import DEVICE_TABLES, BenchFile
+from hil.bench.lock import owning
+
+ADDRESS = "127.0.0.1:5730"
+LEASE_S = 3.0
+
+
+class _NodeFile(BenchFile):
+    """A bench file that may hold any part of a bench."""
+
+    @model_validator(mode="after")
+    def _is_a_bench(self) -> Self:
+        names = [name for _, name, _ in self.devices()]
+        if not names or len(set(names)) < len(names):
+            raise InputError("a node needs at least one device, and a different name for each")
+        return self
+
+
+class Node:
+    """Serves a bench file's devices, or `only` some of them. Use it as a context manager.
+
+    Port 0 in `listen` picks a free one. Any address but loopback needs `key`, a node's key file.
+    Transmitters are muted once their client has been silent for `lease_s`.
+    """
+
+    def __init__(
+        self,
+        source: config.Source,
+        overrides: config.Overrides | None = None,
+        *,
+        listen: str = ADDRESS,
+        key: str | Path | None = None,
+        only: Collection[str] = (),
+        lease_s: float = LEASE_S,
+    ) -> None:
+        document = config.read(source, "bench").changed(overrides)
+        self.name = document.name
+        self.file = parse(_NodeFile, document.tables, self.name)
+        names = [name for _, name, _ in self.file.devices()]
+        for name in set(only) - set(names):
+            raise InputError(f"{self.name}: {unknown('device', name, names)}")
+        self._entries = [entry for entry in self.file.devices() if not only or entry[1] in only]
+        context = self._context(document)
+        self._served = {entry[1]: self._build(*entry, context) for entry in self._entries}
+        self.devices: dict[str, Any] = {name: one.device for name, one in self._served.items()}
+        self._keys = None if key is None else read_keys(NodeKeys, Path(key).expanduser())
+        endpoint = Endpoint.of(listen, any_port=True)
+        self._server = Server(self._served, endpoint, self._keys, lease_s, context.clock)
+        self._exit = ExitStack()
+
+    def __enter__(self) -> Self:
+        with ExitStack() as started:
+            started.enter_context(owning(self._entries))
+            for device in self.devices.values():
+                if isinstance(device, Emitter):  # a killed node may have left it on the air
+                    try:
+                        device.open()
+                    finally:
+                        device.close()
+            self._server.start()
+            started.callback(self._server.stop)
+            self._exit = started.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with deferring_signals():
+            self._exit.close()
+
+    @property
+    def running(self) -> bool:
+        return self._server.running
+
+    @property
+    def address(self) -> str:
+        """Where a client finds this node."""
+        endpoint = self._server.endpoint
+        if endpoint.host == "0.0.0.0":
+            endpoint = replace(endpoint, host=socket.gethostname())
+        return str(endpoint)
+
+    def tables(self) -> dict[str, Any]:
+        """The tables of a client's bench file that reach this node."""
+        tables = self.file.model_dump(
+            mode="json", include={"bench", "link", "antennas"}, exclude_defaults=True
+        )
+        reach = {"driver": "remote", "address": self.address}
+        if self._keys:
+            reach["key"] = f"{next(iter(self._keys.clients), 'client')}.key"
+        for kind, name, _ in self._entries:
+            table = reach | keys_of(self.devices[name].spec)
+            tables.setdefault(DEVICE_TABLES[kind], {})[name] = table
+        return tables
+
+    def _context(self, document: config.Document) -> Context:
+        context = Context(self.file.bench.frequency_hz, self.file.antennas, document.folder)
+        if not self.file.simulated and self.file.simulation is None:
+            return context
+        parse(BenchFile, document.tables, self.name)
+        if len(self._entries) < len(self.file.devices()):
+            raise InputError(
+                f"{self.name}: simulated devices share one room, so one node serves them all; "
+                "to spread them over several, serve the bench that `metahil emulate` writes"
+            )
+        table = {**(self.file.simulation or {}), "driver": registry.SIMULATED}
+        world, effects = registry.resolve("simulation", table, self.name, "simulation")
+        # On the host's clock, since the client waits in real time.
+        return replace(context, simulation=world(self.name, effects, context, context.clock))
+
+    def _build(self, kind: str, name: str, table: dict[str, Any], context: Context) -> Served:
+        place = f"{DEVICE_TABLES[kind]}.{name}"
+        device = registry.build(kind, name, table, context, self.name, place)
+        # Gains and powers are set here, and belong in the client's record of a run.
+        settings = registry.resolve(kind, table, self.name, place)[1].model_dump(mode="json")
+        facts = {"settings": json.dumps(settings)}
+        if self.file.simulated:
+            facts["emulated"] = "a simulated node"
+        return Served(kind, device, context.frequency_hz, facts)
