@@ -8,6 +8,7 @@ wait has a deadline, and every failure is a `DeviceError` that names the device.
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
@@ -115,7 +116,7 @@ class Capture:
     overflow: bool = False  # samples were dropped, so the capture is not contiguous
     time_s: float | None = None  # of the first sample on the bench's clock, if the driver can tell
 
-    @property
+    @cached_property
     def peak(self) -> float:
         """The largest I or Q value."""
         return float(max(np.abs(self.samples.real).max(), np.abs(self.samples.imag).max()))

@@ -1,11 +1,27 @@
 """Strict settings: every table of a bench or experiment file is checked through these."""
 
-from collections.abc import Mapping
-from typing import Any, TypeVar
+import reprlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Annotated, Any, TypeVar, get_args
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
 
 from drivers.errors import InputError, unknown
+
+BACKSLASHES = (
+    "A backslash in double quotes starts an escape, so put a Windows path in single quotes, "
+    "or write it with /"
+)
+
+
+def _unescaped(text: str) -> str:
+    if any(character < " " for character in text):
+        raise InputError(f"the path reads as {text!r}. {BACKSLASHES}")
+    return text
+
+
+PathText = Annotated[str, AfterValidator(_unescaped)]
 
 
 class Settings(BaseModel):
@@ -25,11 +41,34 @@ class Settings(BaseModel):
                 raise unknown("key", key, cls.model_fields)
             if name in table:
                 raise InputError(f"key {name!r} is given twice")
+            if _holds_bool(value) and not _takes_bool(cls.model_fields[name].annotation):
+                raise InputError(f"key {name!r} takes no true or false")  # they would pass as 1, 0
             table[name] = value
         return table
 
 
+def _holds_bool(value: Any) -> bool:
+    return isinstance(value, bool) or (isinstance(value, list) and any(map(_holds_bool, value)))
+
+
+def _takes_bool(annotation: Any) -> bool:
+    plain = annotation in (bool, Any, object) or isinstance(annotation, bool)
+    return plain or any(map(_takes_bool, get_args(annotation)))
+
+
 S = TypeVar("S", bound=Settings)
+
+_brief = reprlib.Repr()
+_brief.maxstring = _brief.maxother = 120
+
+
+@contextmanager
+def naming(source: str) -> Iterator[None]:
+    """Put `source` before the message of any `InputError` from the block."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from error
 
 
 def parse(model: type[S], data: Any, source: str, table: str = "") -> S:
@@ -44,6 +83,6 @@ def parse(model: type[S], data: Any, source: str, table: str = "") -> S:
             if item["type"] == "missing":
                 message = "is required"
             elif item["type"] != "value_error":
-                message = f"{message[0].lower()}{message[1:]}, not {item['input']!r}"
+                message = f"{message[0].lower()}{message[1:]}, not {_brief.repr(item['input'])}"
             problems.append(f"{key}: {message}" if key else message)
         raise InputError(f"{source}: {'; '.join(problems)}") from error

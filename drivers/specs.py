@@ -2,22 +2,23 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
 
 from drivers.cells import MAX_BITS, CellTable, ideal_table, read_cell_table
 from drivers.errors import InputError
-from drivers.settings import Settings, parse
+from drivers.settings import PathText, Settings, parse
 
 SPEED_OF_LIGHT_M_S = 299_792_458.0
 MAX_SIDE = 512
 MAX_LAYERS = 16
 MAX_PORTS = 256
 
-Point = tuple[float, float, float]
+Coordinate = Annotated[float, Field(ge=-1e4, le=1e4)]
+Point = tuple[Coordinate, Coordinate, Coordinate]
 Side = Literal["tx", "rx"]
 
 
@@ -78,7 +79,10 @@ class SurfaceSpec(Settings):
 
         The layer axis of a one-layer surface may be left out. Nothing is clipped or rounded.
         """
-        array = np.asarray(codes)
+        try:
+            array = np.asarray(codes)
+        except ValueError as error:
+            raise InputError("codes must be a rectangular array") from error
         lead = array.shape[: int(batch)]
         if self.layers == 1 and array.shape[len(lead) :] == self.shape[1:]:
             array = array.reshape(*lead, *self.shape)
@@ -102,11 +106,11 @@ class SurfaceSpec(Settings):
 class SurfaceSettings(Settings):
     """The keys that every surface driver takes. A driver fixes or adds to them by subclassing."""
 
-    layers: PositiveInt = 1
-    rows: PositiveInt
-    cols: PositiveInt
+    layers: int = Field(1, ge=1, le=MAX_LAYERS)
+    rows: int = Field(ge=1, le=MAX_SIDE)
+    cols: int = Field(ge=1, le=MAX_SIDE)
     bits: int | None = Field(None, ge=1, le=MAX_BITS)
-    cell_table: str | None = None
+    cell_table: PathText | None = None
     pitch_m: PositiveFloat | tuple[PositiveFloat, PositiveFloat] | None = None
     gap_m: PositiveFloat | None = None
     position_m: Point = (0.0, 0.0, 0.0)
@@ -140,8 +144,8 @@ class RadioSpec(Settings):
 class AnalyzerSpec(Settings):
     """The analyzer's ports that drive, and those that receive."""
 
-    tx: PositiveInt
-    rx: PositiveInt
+    tx: int = Field(ge=1, le=MAX_PORTS)
+    rx: int = Field(ge=1, le=MAX_PORTS)
 
 
 class SwitchSpec(Settings):
@@ -168,6 +172,6 @@ class Antennas(Settings):
 
     tx_m: tuple[Point, ...] = Field((), max_length=MAX_PORTS)
     rx_m: tuple[Point, ...] = Field((), max_length=MAX_PORTS)
-    gain_dbi: float = 10.0
+    gain_dbi: float = Field(10.0, ge=-60, le=60)
     # The radio's last receive channel is cabled to its first transmit channel, not to an antenna.
     reference_channel: bool = False

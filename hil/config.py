@@ -1,6 +1,7 @@
 """Reading bench and experiment files: a preset's name or a TOML path, plus `KEY=VALUE` changes."""
 
 import copy
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from drivers.errors import InputError, unknown
+from drivers.settings import BACKSLASHES
 
 PRESETS = Path(__file__).parent / "presets"
 PRESET_FOLDERS = {"bench": "benches", "experiment": "experiments", "study": "studies"}
@@ -35,7 +37,7 @@ class Document:
                 table = table.setdefault(_spelling(key, table), {})
                 if not isinstance(table, dict):
                     raise InputError(f"cannot set {dotted}: {key} is not a table")
-            table[_spelling(last, table)] = value
+            table[_spelling(last, table)] = copy.deepcopy(value)
         return Document(tables, self.name, self.folder)
 
 
@@ -60,9 +62,16 @@ def read(source: Source, kind: str, folder: Path = Path()) -> Document:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path}: a {kind} file is at most {MAX_BYTES // 2**20} MiB")
     try:
-        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise InputError(f"{path}: not valid UTF-8 TOML: {error}") from error
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"{path}: cannot read it: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: not valid UTF-8 TOML; save it as UTF-8") from error
+    try:
+        tables = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        hint = f". {BACKSLASHES}" if re.search(r"(?i)escape|hex value", str(error)) else ""
+        raise InputError(f"{path}: not valid UTF-8 TOML: {error}{hint}") from error
     return Document(tables, str(source), path.resolve().parent)
 
 
@@ -75,7 +84,7 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
             raise InputError(f"--set takes KEY=VALUE, not {assignment!r}")
         try:
             overrides[key] = tomllib.loads(f"value = {text}")["value"]
-        except tomllib.TOMLDecodeError:
+        except (ValueError, RecursionError):
             overrides[key] = text
     return overrides
 

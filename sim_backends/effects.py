@@ -1,18 +1,23 @@
 """The `[simulation]` table: every impairment and its size. The defaults are a bad day in a lab."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
-from drivers.settings import Settings
+from drivers.settings import PathText, Settings
+
+# Wide enough to turn an effect off or make it ruinous, and narrow enough to stay finite.
+Level = Annotated[float, Field(ge=-400, le=200)]  # dB
+Spread = Annotated[float, Field(ge=0, le=60)]  # dB
+Loss = Annotated[float, Field(ge=0, le=400)]  # dB
 
 
 class RoomEffects(Settings):
     """Propagation between antennas and surfaces."""
 
-    position_error_m: NonNegativeFloat = 0.01  # rms, each antenna and axis
+    position_error_m: float = Field(0.01, ge=0, le=10)  # rms, each antenna and axis
     path_loss_exponent: float = Field(2.0, ge=1, le=6)  # beyond the first metre
-    direct_loss_db: NonNegativeFloat = 40.0  # antenna patterns and absorber on the direct path
+    direct_loss_db: Loss = 40.0  # antenna patterns and absorber on the direct path
     ricean_k_db: float = Field(6.0, ge=-100, le=200)
     clusters: int = Field(4, ge=0, le=256)
     rays_per_cluster: int = Field(6, ge=1, le=64)
@@ -29,10 +34,10 @@ class SurfaceEffects(Settings):
     """Faults of each surface. Errors are rms, and independent by cell and by state."""
 
     cell_phase_deg: NonNegativeFloat = 10.0
-    cell_gain_db: NonNegativeFloat = 1.0
+    cell_gain_db: Spread = 1.0
     state_phase_deg: NonNegativeFloat = 10.0
-    state_gain_db: NonNegativeFloat = 1.0
-    true_cell_table: str | None = None  # what the cells do, where the bench file is wrong about it
+    state_gain_db: Spread = 1.0
+    true_cell_table: PathText | None = None  # what the cells do, if the bench file is wrong
     stuck_fraction: float = Field(0.02, ge=0, le=1)
     coupling: Literal["near", "dense"] = "near"
     coupling_norm: float = Field(0.2, ge=0, le=0.9)  # the largest singular value
@@ -53,24 +58,24 @@ class RadioEffects(Settings):
     phase_noise_bandwidth_hz: PositiveFloat = 20e3
     phase_walk_deg: NonNegativeFloat = 1.0  # rms after one second
     random_phase: bool = True  # each chain's, at every opening and retune
-    chain_gain_db: NonNegativeFloat = 0.5
+    chain_gain_db: Spread = 0.5
     random_delay: bool = True
     latency_s: NonNegativeFloat = 0.001  # before each capture, give or take a tenth
-    dc_offset_dbfs: float = -45.0
-    iq_gain_db: float = 0.2
+    dc_offset_dbfs: Level = -45.0
+    iq_gain_db: Level = 0.2
     iq_phase_deg: float = 1.0
-    leakage_db: float = -70.0  # from each transmit port to each receive port
+    leakage_db: Level = -70.0  # from each transmit port to each receive port
     converter_bits: int = Field(12, ge=2, le=32)
-    noise_figure_db: float = 8.0
+    noise_figure_db: Level = 8.0
     lost_fraction: float = Field(0.002, ge=0, le=1)  # captures that hold noise alone
 
 
 class AnalyzerEffects(Settings):
     """Faults of an analyzer. Its cables are not the radio's."""
 
-    cable_gain_db: NonNegativeFloat = 1.0
+    cable_gain_db: Spread = 1.0
     cable_delay_s: NonNegativeFloat = 10e-9
-    noise_db: float = -100.0  # in each transmission value
+    noise_db: Level = -100.0  # in each transmission value
     sweep_s: NonNegativeFloat = 0.005
 
 
@@ -78,6 +83,8 @@ class Effects(Settings):
     """The whole table. `seed` fixes the truth: the room, the cells and the radios' faults."""
 
     seed: NonNegativeInt = 0
+    twin: PathText | None = None  # a run folder, whose twin the bench lends as the room
+    twin_loss_db: Loss = 50.0  # of the part of its response that random patterns move
     room: RoomEffects = RoomEffects()
     surface: SurfaceEffects = SurfaceEffects()
     radio: RadioEffects = RadioEffects()

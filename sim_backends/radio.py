@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from pydantic import Field, PositiveFloat
+from pydantic import Field
 from scipy.signal import lfilter
 
 from drivers.contracts import Capture, Context, checked_samples
@@ -29,9 +29,9 @@ class SimRadioSettings(Settings):
 
     tx: int = Field(1, ge=0, le=MAX_PORTS)
     rx: int = Field(1, ge=0, le=MAX_PORTS)
-    sample_rate_hz: PositiveFloat = Field(4e6, le=100e6)
-    tx_gain_db: float = Field(-10.0, le=0)
-    rx_gain_db: float = 30.0
+    sample_rate_hz: float = Field(4e6, ge=1e3, le=100e6)
+    tx_gain_db: float = Field(-10.0, ge=-400, le=0)
+    rx_gain_db: float = Field(30.0, ge=-100, le=120)
 
 
 @dataclass(frozen=True)
@@ -146,8 +146,10 @@ class SimRadio(SimDevice):
 
         def through(channel: np.ndarray) -> np.ndarray:
             weights = band.interpolator(len(channel), length)
-            by_bin = (channel.reshape(len(channel), -1).T @ weights.T).reshape(-1, *sent.shape)
-            return np.fft.ifft((by_bin * sent).sum(axis=1)) * self._rx_chains[:, None]
+            arrived = np.zeros((channel.shape[1], length), complex)
+            for row, ports in zip(arrived, channel.transpose(1, 2, 0), strict=True):
+                row[:] = (ports @ weights.T * sent).sum(axis=0)  # port by port, to bound memory
+            return np.fft.ifft(arrived) * self._rx_chains[:, None]
 
         settled, transient = self._channel(source)
         dying = None if transient is None else through(transient)

@@ -40,7 +40,7 @@ class PhysicalRoom:
         self.surfaces: dict[str, Metasurface] = {}
         self._routes: dict[str, tuple[Hop, Hop]] = {}
         for name, spec in specs.items():
-            table = _true_table(spec, effects, context)
+            table = true_table(spec, effects, context)
             surface = Metasurface(spec, table, frequency_hz, effects.surface, seed, name)
             first_m, last_m = surface.positions_m[0], surface.positions_m[-1]
             self.surfaces[name] = surface
@@ -71,7 +71,8 @@ class PhysicalRoom:
         return total
 
 
-def _true_table(spec: SurfaceSpec, effects: Effects, context: Context) -> np.ndarray:
+def true_table(spec: SurfaceSpec, effects: Effects, context: Context) -> np.ndarray:
+    """What a faultless cell of this surface really does for each code `[levels]`."""
     if effects.surface.true_cell_table is None:
         return np.array(spec.table)
     table = read_cell_table(context.folder / effects.surface.true_cell_table)

@@ -5,6 +5,7 @@ import numpy as np
 from drivers.contracts import Context
 from drivers.specs import SurfaceSettings
 from sim_backends.metasurface import check_size
+from sim_backends.room import true_table
 from sim_backends.world import SimDevice
 
 
@@ -19,6 +20,7 @@ class SimSurface(SimDevice):
         self.settle_s = settings.settle_s
         if not context.room:
             check_size(self.spec)
+            true_table(self.spec, self.world.effects, context)  # a wrong one is refused now
         self.world.surfaces[name] = self.spec
         self.world.codes[name] = np.zeros(self.spec.shape, np.uint8)
 

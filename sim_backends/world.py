@@ -50,6 +50,8 @@ class World:
     def __init__(
         self, name: str, settings: Effects, context: Context, clock: Clock | None = None
     ) -> None:
+        if settings.twin is not None and context.room is None:
+            raise InputError(f"{name}: simulation.twin cannot be the room of an emulation")
         self.effects = settings
         self.context = context
         self.clock: Clock = clock or VirtualClock()
@@ -114,8 +116,8 @@ class World:
         return settled[:, rx][..., tx], None if transient is None else transient[:, rx][..., tx]
 
     def _unsettled(self, change: _Change) -> float:
-        spans = (self.elapsed_s() - change.time_s) / max(self.effects.surface.settling_s, 1e-12)
-        return math.exp(-spans) if spans < 9 else 0.0
+        since_s, settling_s = self.elapsed_s() - change.time_s, self.effects.surface.settling_s
+        return math.exp(-since_s / settling_s) if since_s < 9 * settling_s else 0.0
 
     def _between_antennas(self, codes: dict[str, np.ndarray], offsets_hz: np.ndarray) -> np.ndarray:
         if self.context.room:

@@ -3,10 +3,10 @@
 import re
 from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import Field, model_validator
 
-from drivers.errors import InputError
-from drivers.registry import SIMULATED
+from drivers.errors import InputError, unknown
+from drivers.registry import SIMULATED, available
 from drivers.settings import Settings
 from drivers.specs import Antennas
 
@@ -34,8 +34,9 @@ class LinkTable(Settings):
     pilot_symbols: int = Field(8, ge=2, le=1024)  # at each end of a frame
     burst_symbols: int = Field(512, ge=1, le=8192)
     retries: int = Field(3, ge=0, le=20)
-    min_snr_db: float = 3.0
-    bandwidth_hz: PositiveFloat = 4e6  # spreads the tones where no radio's sample rate does
+    min_snr_db: float = Field(3.0, ge=-100, le=100)
+    # Spreads the tones where no radio's sample rate does.
+    bandwidth_hz: float = Field(4e6, ge=1, le=1e12)
 
 
 class BenchFile(Settings):
@@ -77,6 +78,10 @@ class BenchFile(Settings):
             raise InputError("a bench has at most one analyzer")
         if (kind := self.bench.sound_with) and not getattr(self, DEVICE_TABLES[kind]):
             raise InputError(f"bench.sound_with is {kind!r}, but the bench has none")
+        for kind, name, table in self.devices():
+            if _driver(table) and _driver(table) not in available(kind):
+                problem = unknown(f"{kind} driver", _driver(table), available(kind))
+                raise InputError(f"{DEVICE_TABLES[kind]}.{name}: {problem}")
         real = [name for _, name, table in self.devices() if _driver(table) not in ("", SIMULATED)]
         if real and (self.simulated or self.simulation is not None):
             raise InputError(
