@@ -24,12 +24,19 @@ from drivers.contracts import (
 )
 from drivers.errors import DeviceError, InputError
 from drivers.layout import Codes, CodesLike, Layout
-from drivers.settings import parse
+from drivers.settings import naming, parse
 from drivers.signals import deferring_signals, exiting_on_termination
 from drivers.specs import Side, antennas_by_channel
 from hil import config
 from hil.bench.file import DEVICE_TABLES, BenchFile
+from hil.bench.lock import owning
+from hil.bench.rehearsal import TwinRoom
+from hil.link.frame import frame_samples
 from hil.link.grid import Grid
+
+MAX_FRAME_SAMPLES = 2**25  # over all channels of one side
+_MAX_PITCH_WAVELENGTHS = 20
+_MAX_GAP_M = 10
 
 _openings = itertools.count()
 
@@ -39,7 +46,7 @@ class Bench:
 
     Constructing one checks the whole file and touches no device. On a simulated bench, `opening`
     names the random stream of this opening's phases, delays and noise (by default a new one each
-    time), and `room` replaces the simulated room.
+    time), and `room` replaces the simulated room or the file's `simulation.twin`.
     """
 
     def __init__(
@@ -53,13 +60,18 @@ class Bench:
         self.document = config.read(source, "bench").changed(overrides)
         self.name = self.document.name
         self.file = parse(BenchFile, self.document.tables, self.name)
+        room = room or self._twin_room()
         self.devices = self._build(f"#{next(_openings)}" if opening is None else opening, room)
         self.surfaces: dict[str, Surface] = self._of_kind("surface")
         self.switches: dict[str, Switch] = self._of_kind("switch")
         self.analyzer: Analyzer | None = next(iter(self._of_kind("analyzer").values()), None)
         self.transmitter, self.receiver = self._radio("tx"), self._radio("rx")
         self.grid = Grid(self.file.link.tones, self._sample_rate_hz())
-        self.layout = self._layout()
+        with naming(self.name):
+            self.layout = self._layout()
+            self._check_sizes()
+            if isinstance(room, TwinRoom):
+                room.require_fit(self.layout)
         self.identities: dict[str, dict[str, str]] = {}
         self.writes = 0  # changes of surface state so far
         self._held: Codes = {}
@@ -74,6 +86,7 @@ class Bench:
         self._opened_s = self.clock.now_s()
         atexit.register(self.close)
         try:
+            self._exit.enter_context(owning(self.file.devices()))
             # Emitters first: opening one mutes whatever a killed process left on the air.
             ordered = sorted(self.devices.items(), key=lambda d: not isinstance(d[1], Emitter))
             for name, device in ordered:
@@ -132,8 +145,11 @@ class Bench:
             del tables["simulation"]["driver"]
         return tables
 
-    def write(self, codes: CodesLike) -> None:
-        """Set the surfaces to `codes`, each `[layers, rows, cols]`, and wait until they settle."""
+    def write(self, codes: CodesLike, following: Codes | None = None) -> None:
+        """Set the surfaces to `codes`, each `[layers, rows, cols]`, and wait until they settle.
+
+        The `following` state, if it is known, starts on its way to the boards during that wait.
+        """
         if self._exit is None:
             raise DeviceError(f"{self.name} is not open: use `with Bench(...) as bench:`")
         changed = self._changed(self.layout.checked(codes))
@@ -141,9 +157,13 @@ class Bench:
             self._held.pop(name, None)  # unknown, should the write fail
             self.surfaces[name].write(array)
             self._held[name] = array
+        self.writes += bool(changed)
+        latched_s = self.clock.now_s()
+        if following is not None:
+            self.stage(following)
         if changed:
-            self.writes += 1
-            self.clock.sleep(max(self.surfaces[name].settle_s for name in changed))
+            settle_s = max(self.surfaces[name].settle_s for name in changed)
+            self.clock.sleep(settle_s - (self.clock.now_s() - latched_s))
 
     def stage(self, codes: Codes) -> None:
         """Start sending the next state to the boards that can take it early."""
@@ -160,9 +180,10 @@ class Bench:
 
     def mute(self) -> None:
         """Silence every transmitter."""
-        for device in self.devices.values():
-            if isinstance(device, Emitter):
-                device.mute()
+        with ExitStack() as muting:  # so that one failure leaves no other on the air
+            for device in self.devices.values():
+                if isinstance(device, Emitter):
+                    muting.callback(device.mute)
 
     def _changed(self, codes: Codes) -> Codes:
         return {
@@ -192,6 +213,34 @@ class Bench:
             )
             for kind, name, table in self.file.devices()
         }
+
+    def _twin_room(self) -> Room | None:
+        if not self.file.simulated:
+            return None
+        table = self._simulation_table()
+        settings: Any = registry.resolve("simulation", table, self.name, "simulation")[1]
+        if settings.twin is None:
+            return None
+        with naming(f"{self.name}: simulation.twin"):
+            return TwinRoom(self.document.folder / settings.twin, settings.twin_loss_db)
+
+    def _check_sizes(self) -> None:
+        for name, spec in self.layout.surfaces.items():
+            if max(spec.pitch_m) > _MAX_PITCH_WAVELENGTHS * self.layout.wavelength_m:
+                raise InputError(
+                    f"surfaces.{name}.pitch_m is over {_MAX_PITCH_WAVELENGTHS} wavelengths; "
+                    "give it in metres"
+                )
+            if (spec.gap_m or 0) > _MAX_GAP_M:
+                raise InputError(f"surfaces.{name}.gap_m is over {_MAX_GAP_M} m; give it in metres")
+        if self.transmitter and self.receiver:
+            link, tx = self.file.link, self.transmitter.spec.tx
+            samples = frame_samples(self.grid, tx, link.pilot_symbols, link.burst_symbols)
+            if (total := samples * max(tx, self.receiver.spec.rx)) > MAX_FRAME_SAMPLES:
+                raise InputError(
+                    f"a frame would hold {total:,} samples, and the limit is "
+                    f"{MAX_FRAME_SAMPLES:,}; lower link.burst_symbols or link.tones"
+                )
 
     def _simulation_table(self) -> dict[str, Any]:
         return {**(self.file.simulation or {}), "driver": registry.SIMULATED}
@@ -223,20 +272,17 @@ class Bench:
         if self.analyzer:
             channels.add((self.analyzer.spec.tx, self.analyzer.spec.rx))
         if len(channels) > 1:
-            raise InputError(
-                f"{self.name}: the radio and the analyzer differ in (tx, rx): {channels}"
-            )
+            raise InputError(f"the radio and the analyzer differ in (tx, rx): {channels}")
         switches = [switch.spec for switch in self.switches.values()]
         ports = {}
         sides: tuple[Side, Side] = ("tx", "rx")
         for side, number in zip(sides, channels.pop(), strict=True):
             if number < 1:
-                raise InputError(f"{self.name}: a reference channel needs a second receive channel")
+                raise InputError("a reference channel needs a second receive channel")
             ports[side] = antennas_by_channel(side, number, switches)[-1].stop
             if (placed := len(getattr(antennas, f"{side}_m"))) not in (0, ports[side]):
                 raise InputError(
-                    f"{self.name}: antennas.{side}_m places {placed} antennas, "
-                    f"but the bench has {ports[side]}"
+                    f"antennas.{side}_m places {placed} antennas, but the bench has {ports[side]}"
                 )
         return Layout(
             frequency_hz=self.file.bench.frequency_hz,

@@ -4,7 +4,7 @@ import numpy as np
 
 from drivers.contracts import Analyzer, Clock
 from drivers.errors import InputError
-from hil.link.reading import Coherence, Reading
+from hil.link.reading import Coherence, Position, Reading
 
 
 class AnalyzerLink:
@@ -20,6 +20,9 @@ class AnalyzerLink:
 
     def mute(self) -> None:
         self._analyzer.mute()
+
+    def listen(self, symbols: np.ndarray | None, position: Position) -> Reading:
+        return self.exchange(symbols)
 
     def exchange(self, symbols: np.ndarray | None = None) -> Reading:
         if symbols is not None:

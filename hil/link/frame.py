@@ -12,6 +12,11 @@ PREAMBLE_SAMPLES = 512
 PREAMBLE_PERIOD_BINS = 128  # bins this far apart belong to one port
 
 
+def frame_samples(grid: Grid, tx: int, pilot_symbols: int, uses: int) -> int:
+    """The length of a frame that carries `uses` symbols on each tone."""
+    return PREAMBLE_SAMPLES + (uses + 2 * _blocks(pilot_symbols, tx) * tx) * grid.symbol_samples
+
+
 class Frame:
     """The samples for `payload` `[uses, tones, tx]`, and what a receiver needs to read them.
 
@@ -24,7 +29,7 @@ class Frame:
     ) -> None:
         self.grid = grid
         self.uses, _, self.tx = payload.shape
-        self.blocks = max(2, math.ceil(pilot_symbols / self.tx))
+        self.blocks = _blocks(pilot_symbols, self.tx)
         rng = stream(number, "frame")
         self.preamble_spectrum = _preamble_spectrum(self.tx, rng)  # [tx, bins]
         self.preamble = np.fft.ifft(self.preamble_spectrum)  # [tx, samples]
@@ -52,6 +57,10 @@ class Frame:
         time = np.arange(-PREFIX_SAMPLES, grid.fft_size) / grid.fft_size
         waves = np.exp(2j * np.pi * np.outer(grid.bins, time)) * LEVEL / math.sqrt(grid.tones)
         return (symbols.transpose(2, 0, 1) @ waves).reshape(self.tx, -1)
+
+
+def _blocks(pilot_symbols: int, tx: int) -> int:
+    return max(2, math.ceil(pilot_symbols / tx))
 
 
 def _qpsk(rng: np.random.Generator, *shape: int) -> np.ndarray:

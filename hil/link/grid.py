@@ -1,6 +1,7 @@
 """Which OFDM subcarriers are the link's tones."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -26,13 +27,13 @@ class Grid:
     def symbol_samples(self) -> int:
         return self.fft_size + PREFIX_SAMPLES
 
-    @property
+    @cached_property
     def bins(self) -> np.ndarray:
         """Signed FFT bins `[tones]`."""
         stride = 3 * (self.fft_size // (4 * self.tones))
         return 1 + stride * (np.arange(self.tones) - self.tones // 2)
 
-    @property
+    @cached_property
     def quiet_bins(self) -> np.ndarray:
         """Bins that hold only noise: no tone, no image, no DC."""
         upper = np.arange(3, OCCUPIED * self.fft_size, 3, dtype=int)

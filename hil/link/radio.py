@@ -8,20 +8,22 @@ from typing import TypeVar
 import numpy as np
 
 from drivers.contracts import Clock, Radio
-from drivers.errors import RunError
+from drivers.errors import InputError, RunError
 from hil.bench.file import LinkTable
 from hil.link import sync
 from hil.link.frame import Frame
 from hil.link.grid import Grid
-from hil.link.reading import Coherence, FrameError, Reading
-from hil.link.receiver import Demodulated
-from hil.link.timing import SampleClock
+from hil.link.reading import Coherence, FrameError, Position, Reading
+from hil.link.receiver import Demodulated, averaged
+from hil.link.timing import SampleClock, SampleClocks
 
 T = TypeVar("T")
 
 # Uneven pauses between the captures that lock on, so that no carrier offset aliases onto another.
 _LOCK_PAUSES_S = 0.0005 * 1.35 ** np.arange(16)
 _COHERENT_RAD = 0.25  # three captures in four must be this close to the predicted phase
+_SAME_CHANNEL = 0.05  # and this close, in relative power, to the first capture's response
+_NULL_RETRIES = 3  # at least, before silence at one switch position is taken for a null
 NO_PHASE = (
     "the transmitter and the receiver hold no common phase, so this bench measures only power. "
     "Use one device for both, share a clock, or cable the transmitter to a spare receive channel "
@@ -54,7 +56,7 @@ class RadioLink:
         self.phase_jitter_rad = 0.0  # left after the offset is taken out, when locking on
         self.peak = 0.0  # of the last capture, in full scales
         self.counts: Counter[str] = Counter()  # captures, and faults by name
-        self._sample_clock = SampleClock(0.0)
+        self._sample_clocks = SampleClocks()
         self._epoch_s = clock.now_s()
         self._on_air: Frame | None = None
         self._frames = 0
@@ -70,11 +72,10 @@ class RadioLink:
 
         def search(frame: Frame, samples: np.ndarray, _: float) -> None:
             offset = sync.find_offset(frame, samples[self._sync_ports])
-            self.offset_hz = offset * self._grid.sample_rate_hz
-            self._track(frame, samples)
+            self.offset_hz = self._track(frame, samples, offset * self._grid.sample_rate_hz)[1]
 
         def keep(frame: Frame, samples: np.ndarray, time_s: float) -> None:
-            self._checked(self._track(frame, samples).reading(time_s))
+            self._audible(self._tracked(frame, samples, time_s))
             offsets_hz.append(self.offset_hz)
             captures.append((frame, samples, time_s))
 
@@ -90,18 +91,30 @@ class RadioLink:
 
     def exchange(self, symbols: np.ndarray | None = None) -> Reading:
         """Sound the channel, and send `symbols` `[uses, tones, tx]` if there are any."""
-        if symbols is not None and self.coherence == "none":
-            raise RunError(NO_PHASE)
-        return self._attempt(symbols, self._read)
+        return self._attempt(symbols, lambda *capture: self._audible(self._read(*capture)))
+
+    def listen(self, symbols: np.ndarray | None, position: Position) -> Reading | None:
+        """An exchange with the switches at `position`, however weak. None if nothing is heard."""
+        try:
+            return self._attempt(
+                symbols, lambda *capture: self._read(*capture, position), _NULL_RETRIES
+            )
+        except FrameError as error:
+            if error.fault == "lost" and not self._cabled:  # a cable has no nulls
+                return None
+            raise
 
     def _attempt(
-        self, symbols: np.ndarray | None, read: Callable[[Frame, np.ndarray, float], T]
+        self,
+        symbols: np.ndarray | None,
+        read: Callable[[Frame, np.ndarray, float], T],
+        min_retries: int = 0,
     ) -> T:
         """Capture until `read` accepts a frame. A clipped one is sent again 6 dB lower."""
         frame = self._on_air
         if symbols is not None or frame is None or frame.uses or frame.gain < 1:
             frame = self._send(symbols, 1.0)
-        for retries_left in range(self._settings.retries, -1, -1):
+        for retries_left in range(max(self._settings.retries, min_retries), -1, -1):
             before_s = self._clock.now_s()
             capture = self._receiver.capture(sync.capture_samples(frame))
             self.counts["captures"] += 1
@@ -120,8 +133,13 @@ class RadioLink:
         raise AssertionError("the last attempt returns or raises")
 
     def _send(self, symbols: np.ndarray | None, gain: float) -> Frame:
+        tones, tx = self._grid.tones, self._transmitter.spec.tx
         if symbols is None:
-            symbols = np.zeros((0, self._grid.tones, self._transmitter.spec.tx))
+            symbols = np.zeros((0, tones, tx))
+        elif self.coherence == "none":
+            raise RunError(NO_PHASE)
+        elif symbols.shape[1:] != (tones, tx) or not np.isfinite(symbols).all():
+            raise InputError(f"symbols must be finite, with shape [uses, {tones}, {tx}]")
         self._frames += 1
         self._on_air = None
         frame = Frame(self._grid, symbols, self._settings.pilot_symbols, self._frames, gain)
@@ -129,55 +147,76 @@ class RadioLink:
         self._on_air = frame
         return frame
 
-    def _read(self, frame: Frame, samples: np.ndarray, time_s: float) -> Reading:
-        if self.coherence == "shared clock":
-            return self._checked(self._predicted(frame, samples, time_s))
-        return self._checked(self._track(frame, samples).reading(time_s))
+    def _read(
+        self, frame: Frame, samples: np.ndarray, time_s: float, position: Position = (0, 0)
+    ) -> Reading:
+        if self.coherence != "shared clock":
+            return self._tracked(frame, samples, time_s)
+        return self._predicted(
+            frame, samples, time_s, lambda a: self._sample_clocks.at(position, a)
+        )
 
-    def _predicted(self, frame: Frame, samples: np.ndarray, time_s: float) -> Reading:
+    def _predicted(
+        self,
+        frame: Frame,
+        samples: np.ndarray,
+        time_s: float,
+        clock: Callable[[float], SampleClock],
+    ) -> Reading:
         """Read a frame whose carrier phase and sample timing follow from the lock."""
         samples = sync.derotated(samples, self.offset_hz / self._grid.sample_rate_hz)
-        start = self._sample_clock.start(frame, samples, sync.find_arrival(frame, samples))
-        carrier = np.exp(2j * np.pi * self.offset_hz * (time_s - self._epoch_s))
-        return Demodulated.of(frame, samples, start).reading(time_s).divided(carrier)
+        arrival = sync.find_arrival(frame, samples)
+        start = clock(arrival).start(frame, samples, arrival)
+        reading = Demodulated.of(frame, samples, start).reading(time_s)
+        if not frame.uses:  # the rest of the capture halves a sounding's noise
+            other = Demodulated.of(frame, sync.other_repetition(frame, samples, start), 0)
+            reading = averaged(frame, reading, other.reading(time_s))
+        return reading.divided(np.exp(2j * np.pi * self.offset_hz * (time_s - self._epoch_s)))
 
-    def _track(self, frame: Frame, samples: np.ndarray) -> Demodulated:
-        """Demodulate a frame by its own pilots, and follow the carrier offset."""
+    def _tracked(self, frame: Frame, samples: np.ndarray, time_s: float) -> Reading:
+        """Read a frame by its own pilots, referred to the reference channel if there is one."""
+        demodulated, offset_hz = self._track(frame, samples, self.offset_hz)
+        reading, ports = demodulated.reading(time_s), self._sync_ports
+        # A weak frame's estimate could throw the offset beyond where any later frame is found.
+        if reading.ports(ports).audible(max(self._settings.min_snr_db, 0.0)):
+            self.offset_hz = offset_hz
+        if not self._cabled:
+            return reading
+        cable = reading.ports(ports)
+        self._audible(replace(cable, response=cable.response[..., :1]))
+        return reading.divided(np.exp(1j * np.angle(cable.response[:, 0, 0]))).ports(slice(-1))
+
+    def _track(
+        self, frame: Frame, samples: np.ndarray, offset_hz: float
+    ) -> tuple[Demodulated, float]:
+        """Demodulate a frame whose carrier is near `offset_hz`, and give its own offset."""
         rate_hz, ports = self._grid.sample_rate_hz, self._sync_ports
-        turned = sync.derotated(samples, self.offset_hz / rate_hz)
+        turned = sync.derotated(samples, offset_hz / rate_hz)
         start = round(sync.find_arrival(frame, turned[ports]))
-        self.offset_hz += Demodulated.of(frame, turned, start).offset(ports) * rate_hz
-        turned = sync.derotated(samples, self.offset_hz / rate_hz)
-        return Demodulated.of(frame, turned, start).straightened(ports)
+        offset_hz += Demodulated.of(frame, turned, start).offset(ports) * rate_hz
+        turned = sync.derotated(samples, offset_hz / rate_hz)
+        return Demodulated.of(frame, turned, start).straightened(ports), offset_hz
 
-    def _checked(self, reading: Reading) -> Reading:
-        """Refer a reading to the reference channel, if any, and refuse a weak one."""
-        if self._cabled:
-            reading = reading.divided(np.exp(1j * np.angle(reading.response[:, -1, 0])))
-            reading = replace(
-                reading,
-                response=reading.response[:, :-1],
-                symbols=reading.symbols[..., :-1],
-                noise_power=reading.noise_power[:-1],
-            )
-        floor = reading.noise_power.mean() * 10 ** (self._settings.min_snr_db / 10)
-        if np.mean(np.abs(reading.response) ** 2) < floor:
+    def _audible(self, reading: Reading) -> Reading:
+        if not reading.audible(self._settings.min_snr_db):
             raise FrameError("weak")
         return reading
 
     def _lock(self, captures: list[tuple[Frame, np.ndarray, float]], within_hz: float) -> None:
         """Refine the offset over the whole series, and judge whether the phase follows it."""
-        frame, samples, _ = captures[0]
-        turned = sync.derotated(samples, self.offset_hz / self._grid.sample_rate_hz)
-        arrival = sync.find_arrival(frame, turned)
-        self._sample_clock = SampleClock(arrival)
-        self.coherence = "none"
+        self.coherence, self._sample_clocks, clocks = "none", SampleClocks(), SampleClocks()
         try:
-            readings = [self._predicted(*capture) for capture in captures]
+            readings = [self._predicted(*c, lambda a: clocks.at((0, 0), a)) for c in captures]
         except FrameError:
             return  # the offset itself wanders
         times_s = np.array([reading.time_s for reading in readings]) - self._epoch_s
-        phasors = np.sign([np.vdot(readings[0].response, reading.response) for reading in readings])
+        responses = np.array([reading.response.ravel() for reading in readings])
+        phasors = np.sign(responses @ responses[0].conj())
+        # Between separate sample clocks the timing slides, which tilts the phase across the tones.
+        change = np.mean(np.abs(responses / phasors[:, None] - responses[0]) ** 2, axis=1)
+        allowed = _SAME_CHANNEL * np.mean(np.abs(responses) ** 2) + readings[0].noise_power.mean()
+        if np.quantile(change, 0.75) > allowed:
+            return
         shift_hz, step_hz = 0.0, 0.1 / np.ptp(times_s)
         for reach_hz, steps in ((within_hz, int(2 * within_hz / step_hz) + 2), (step_hz, 2001)):
             trials_hz = shift_hz + np.linspace(-reach_hz, reach_hz, steps)
@@ -188,4 +227,3 @@ class RadioLink:
         if self.phase_jitter_rad < _COHERENT_RAD:
             self.coherence = "shared clock"
             self.offset_hz += shift_hz
-            self._sample_clock = SampleClock(arrival)  # so that one state does not outvote others

@@ -9,6 +9,7 @@ from drivers.errors import RunError
 
 Coherence = Literal["shared clock", "reference channel", "none"]
 Fault = Literal["lost", "weak", "clipped", "overflow", "broken"]
+Position = tuple[int, int]  # the step of the transmit switches, and of the receive switches
 
 _REMEDIES: dict[Fault, str] = {
     "lost": "no frame was found; check the cables, the antennas, the frequency and the gains",
@@ -25,6 +26,7 @@ class FrameError(RunError):
     def __init__(self, fault: Fault) -> None:
         super().__init__(fault)
         self.fault = fault
+        self.faint = fault in ("lost", "weak")  # as a null of the channel would be
 
     def __str__(self) -> str:
         return f"{self.fault} frame: {_REMEDIES[self.fault]}"
@@ -39,6 +41,20 @@ class Reading:
     noise_power: np.ndarray  # [rx], in one received symbol; 0 where the instrument cannot tell
     time_s: float
     drift: complex = 1.0  # the common gain that has been divided out
+
+    def audible(self, min_snr_db: float) -> bool:
+        """Whether the mean over tones and ports stands `min_snr_db` above the noise."""
+        power = np.vdot(self.response, self.response).real / self.response.size
+        return bool(power >= self.noise_power.mean() * 10 ** (min_snr_db / 10))
+
+    def ports(self, rx: slice) -> "Reading":
+        """The part that some receive ports heard."""
+        return replace(
+            self,
+            response=self.response[:, rx],
+            symbols=self.symbols[..., rx],
+            noise_power=self.noise_power[rx],
+        )
 
     def divided(self, gain: complex | np.ndarray) -> "Reading":
         """The reading with a gain, one for all or one a tone, taken out."""
@@ -65,3 +81,10 @@ class Path(Protocol):
 
     def exchange(self, symbols: np.ndarray | None = None) -> Reading:
         """Sound the channel, and send `symbols` `[uses, tones, tx]` if there are any."""
+
+
+class Link(Path, Protocol):
+    """One instrument's way through the air, which switches may fan out."""
+
+    def listen(self, symbols: np.ndarray | None, position: Position) -> Reading | None:
+        """An exchange with the switches at `position`, however weak. None if nothing is heard."""

@@ -1,7 +1,7 @@
 """Reading a located frame: the channel from its pilots, and its payload as it arrived."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import fft
@@ -62,10 +62,22 @@ class Demodulated:
         """The result, unless the two ends of the frame saw different channels."""
         frame = self.frame
         head, tail = self.estimates().mean(axis=1)
-        response = (head + tail) / 2
-        by_chance = 2 * self.noise_power.mean() / frame.blocks * (1 + 10 / math.sqrt(head.size))
-        allowed = _MAX_CHANGE * np.mean(np.abs(response) ** 2) + by_chance
-        if np.mean(np.abs(head - tail) ** 2) > allowed:
-            raise FrameError("broken")
+        response = _agreed(head, tail, self.noise_power.mean() / frame.blocks)
         first = frame.blocks * frame.tx
         return Reading(response, self.values[first : first + frame.uses], self.noise_power, time_s)
+
+
+def averaged(frame: Frame, one: Reading, other: Reading) -> Reading:
+    """The sounding from two repetitions of `frame`, unless they saw different channels."""
+    noise_power = (one.noise_power + other.noise_power) / 2
+    response = _agreed(one.response, other.response, noise_power.mean() / (2 * frame.blocks))
+    return replace(one, response=response, noise_power=noise_power)
+
+
+def _agreed(one: np.ndarray, other: np.ndarray, noise_power: float) -> np.ndarray:
+    """The mean of two estimates of one channel, with `noise_power` in each of their values."""
+    mean, change = (one + other) / 2, one - other
+    by_chance = 2 * noise_power * (mean.size + 10 * math.sqrt(mean.size))
+    if not np.vdot(change, change).real <= _MAX_CHANGE * np.vdot(mean, mean).real + by_chance:
+        raise FrameError("broken")
+    return mean

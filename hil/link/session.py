@@ -3,7 +3,8 @@
 import cmath
 import itertools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -13,14 +14,16 @@ from drivers.layout import Codes, count, take
 from drivers.threads import one_blas_thread
 from hil.bench import Bench
 from hil.link.analyzer import AnalyzerLink
+from hil.link.drift import Mark, Wander, without_drift
 from hil.link.radio import RadioLink
 from hil.link.reading import FrameError, Path, Reading
 from hil.link.switched import SwitchedLink
 
 Instrument = Literal["radio", "analyzer"]
 
-SHOTS_PER_REFERENCE = 8
-_REFERENCES_PER_CHECK = 5  # so that the boards are read back at least every 50 patterns
+SHOTS_PER_REFERENCE = 8  # the closest spacing
+_SPACINGS = (SHOTS_PER_REFERENCE, 16, 24, 48)  # the wider ones where the measured drift allows
+_PATTERNS_PER_CHECK = 50  # at most, references included
 _CHECK_EVERY_S = 0.5
 _RECENT_S = 0.25
 _MAX_TURN_RAD = np.pi / 2  # between references; more cannot be interpolated safely
@@ -32,12 +35,6 @@ class Shot:
 
     codes: Codes
     symbols: np.ndarray | None = None
-
-
-@dataclass(frozen=True)
-class _Mark:
-    time_s: float
-    gain: complex
 
 
 class Session:
@@ -52,10 +49,12 @@ class Session:
         self.link = open_link(bench, instrument)
         self.path: Path = self.link
         if bench.switches:
-            self.path = SwitchedLink(self.link, bench.switches.values(), bench.layout)
+            switches, min_snr_db = bench.switches.values(), bench.file.link.min_snr_db
+            self.path = SwitchedLink(self.link, switches, bench.layout, min_snr_db)
         self.retaken = 0  # shots that were measured again after a fault
-        self._recent: _Mark | None = None
-        with one_blas_thread():
+        self._recent: Mark | None = None
+        self._wander = Wander()
+        with one_blas_thread(), self._on_air():
             self.reference_index, self._baseline = self._choose_reference(candidates)
         self.reference = take(candidates, self.reference_index)
 
@@ -65,41 +64,55 @@ class Session:
         With `skip_faint`, a state that nulls the channel gives None instead of an error. The
         transmitter is muted when the series ends.
         """
-        pending = iter(shots)
-        size, mark = SHOTS_PER_REFERENCE, None
-        try:
+        pending, clock = iter(shots), self.bench.clock
+        size = spacing = SHOTS_PER_REFERENCE
+        mark: Mark | None = None
+        with self._on_air():
             while chunk := list(itertools.islice(pending, size)):
-                started_s = self.bench.clock.now_s()
+                started_s = clock.now_s()
                 with one_blas_thread():
-                    readings, mark = self._confirmed(chunk, mark, skip_faint)
-                # Slow benches are checked more often, so that a crash costs little.
-                group_s = (self.bench.clock.now_s() - started_s) * SHOTS_PER_REFERENCE / size
-                groups = int(np.clip(_CHECK_EVERY_S / group_s, 1, _REFERENCES_PER_CHECK))
-                size = groups * SHOTS_PER_REFERENCE
+                    readings, mark = self._confirmed(chunk, spacing, mark, skip_faint)
+                ended_s = clock.now_s()
+                size, spacing = self._pace((ended_s - started_s) / len(chunk))
                 yield from readings
-        finally:
-            self.path.mute()
+                if clock.now_s() - ended_s > _RECENT_S:
+                    mark = None  # the caller paused, and the gain has moved on
 
     def glance(self, shot: Shot, *, skip_faint: bool = False) -> Reading | None:
         """One shot of a training loop, referred to the last reference while that is recent.
 
         Enclosing every step between two references would double the surface writes.
         """
-        with one_blas_thread():
-            mark = self._recent
-            if mark is None or self.bench.clock.now_s() - mark.time_s > _RECENT_S:
-                (reading,) = self.run([shot], skip_faint=skip_faint)
-                return reading
-            try:
+        mark = self._recent
+        if mark and self.bench.clock.now_s() - mark.time_s <= _RECENT_S:
+            with one_blas_thread(), self._on_air():
                 reading = self._take(shot, None, skip_faint)
-            finally:
-                self.path.mute()
-        if not self.bench.check():
-            self._recent = None
-            return self.glance(shot, skip_faint=skip_faint)
-        return reading and reading.divided(mark.gain)
+            if self.bench.check():
+                return reading and without_drift(reading, mark, mark)
+            self.retaken += 1
+        (reading,) = self.run([shot], skip_faint=skip_faint)
+        return reading
+
+    @contextmanager
+    def _on_air(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self.path.mute()
+
+    def _pace(self, shot_s: float) -> tuple[int, int]:
+        """The shots to take before the next check of the boards, and between references."""
+        # Slow benches are checked more often, so that a crash costs little.
+        span_s = min(self._wander.span_s, _CHECK_EVERY_S)
+        spacing = max((n for n in _SPACINGS if n * shot_s <= span_s), default=SHOTS_PER_REFERENCE)
+        groups = min(
+            _CHECK_EVERY_S / max(spacing * shot_s, 1e-9), _PATTERNS_PER_CHECK / (spacing + 1)
+        )
+        return max(1, int(groups)) * spacing, spacing
 
     def _choose_reference(self, candidates: Codes) -> tuple[int, np.ndarray]:
+        if not count(candidates):
+            raise InputError("there are no patterns to measure")
         responses: dict[int, np.ndarray] = {}
         for index in range(count(candidates)):
             self.bench.write(take(candidates, index))
@@ -110,30 +123,30 @@ class Session:
             except FrameError:
                 if not responses and index == count(candidates) - 1:
                     raise
-        self.path.mute()
         best = max(responses, key=lambda index: float(np.linalg.norm(responses[index])))
         return best, responses[best]
 
     def _confirmed(
-        self, chunk: list[Shot], mark: _Mark | None, skip_faint: bool
-    ) -> tuple[list[Reading | None], _Mark]:
+        self, chunk: list[Shot], spacing: int, mark: Mark | None, skip_faint: bool
+    ) -> tuple[list[Reading | None], Mark]:
         """Take `chunk` until the boards held its states and the phase held between references."""
-        for _ in range(self.bench.file.link.retries + 1):
+        self._recent = None
+        for retries_left in range(self.bench.file.link.retries, -1, -1):
             readings: list[Reading | None] = []
-            steady, mark = True, mark or self._mark()
-            for start in range(0, len(chunk), SHOTS_PER_REFERENCE):
-                group = chunk[start : start + SHOTS_PER_REFERENCE]
+            steady, mark = True, mark or self._mark(chunk[0].codes)
+            for start in range(0, len(chunk), spacing):
+                group, rest = chunk[start : start + spacing], chunk[start + spacing :]
                 following = [shot.codes for shot in group[1:]] + [self.reference]
                 raw = [self._take(*pair, skip_faint) for pair in zip(group, following, strict=True)]
-                rest = chunk[start + SHOTS_PER_REFERENCE :]
                 before, mark = mark, self._mark(rest[0].codes if rest else None)
+                steady &= self._wander.add(before, mark)
                 steady &= abs(cmath.phase(mark.gain / before.gain)) < _MAX_TURN_RAD
-                readings += [reading and _without_drift(reading, before, mark) for reading in raw]
+                readings += [reading and without_drift(reading, before, mark) for reading in raw]
             if (held := self.bench.check()) and steady:
                 self._recent = mark
                 return readings, mark
-            self.retaken += len(chunk)
-            mark = None
+            self.retaken += len(chunk) * bool(retries_left)
+            spacing, mark = SHOTS_PER_REFERENCE, None
         if not held:
             raise DeviceError(f"{', '.join(self.bench.surfaces)}: a board keeps losing its pattern")
         raise RunError(
@@ -141,23 +154,21 @@ class Session:
         )
 
     def _take(self, shot: Shot, following: Codes | None, skip_faint: bool) -> Reading | None:
-        self.bench.write(shot.codes)
-        if following is not None:
-            self.bench.stage(following)
+        self.bench.write(shot.codes, following)
         try:
             return self.path.exchange(shot.symbols)
         except FrameError as error:
-            if skip_faint and error.fault in ("lost", "weak"):
+            if skip_faint and error.faint:
                 return None
             raise
 
-    def _mark(self, following: Codes | None = None) -> _Mark:
+    def _mark(self, following: Codes | None = None) -> Mark:
         reading = self._take(Shot(self.reference), following, skip_faint=False)
         assert reading is not None
         baseline, response = self._baseline, reading.response
         if self.path.coherence == "none":
             baseline, response = np.abs(baseline), np.abs(response)
-        return _Mark(reading.time_s, np.vdot(baseline, response) / np.vdot(baseline, baseline))
+        return Mark(reading.time_s, np.vdot(baseline, response) / np.vdot(baseline, baseline))
 
 
 def open_link(bench: Bench, instrument: Instrument) -> RadioLink | AnalyzerLink:
@@ -175,9 +186,3 @@ def open_link(bench: Bench, instrument: Instrument) -> RadioLink | AnalyzerLink:
             bench.file.antennas.reference_channel,
         )
     raise InputError(f"{bench.name} has no {instrument}")
-
-
-def _without_drift(reading: Reading, before: _Mark, after: _Mark) -> Reading:
-    share = (reading.time_s - before.time_s) / (after.time_s - before.time_s)
-    drift = complex(before.gain * complex(after.gain / before.gain) ** share)
-    return replace(reading.divided(drift), drift=drift)

@@ -1,6 +1,6 @@
 """Finding a frame in time and frequency."""
 
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 from scipy import fft, optimize, special
@@ -11,6 +11,8 @@ from hil.link.reading import FrameError
 
 _MAX_OFFSET = 0.1  # cycles a sample: 400 kHz at 4 MS/s, past two free-running 25 ppm oscillators
 _FALSE_ALARM = 1e-10  # at each lag
+_SEARCH_STEPS = 2 * PREAMBLE_SAMPLES  # trial offsets in one cycle a sample
+_SEARCH_PORTS = 4
 MARGIN_SAMPLES = 8
 
 
@@ -21,8 +23,14 @@ def capture_samples(frame: Frame) -> int:
 
 def derotated(samples: np.ndarray, offset: float) -> np.ndarray:
     """`samples` `[rx, n]` without DC and a carrier `offset` in cycles a sample."""
-    turn = np.exp(-2j * np.pi * offset * np.arange(samples.shape[1]))
-    return (samples - samples.mean(axis=1, keepdims=True)) * turn
+    return (samples - samples.mean(axis=1, keepdims=True)) * _turn(offset, samples.shape[1])
+
+
+def other_repetition(frame: Frame, samples: np.ndarray, start: int) -> np.ndarray:
+    """A second frame `[rx, n]`, joined from what lies after and before the one at `start`."""
+    length = frame.samples.shape[1]
+    after = samples[:, start + length : MARGIN_SAMPLES + 2 * length]
+    return np.hstack([after, samples[:, start - length + after.shape[1] : start]])[:, :length]
 
 
 def find_arrival(frame: Frame, samples: np.ndarray) -> float:
@@ -39,28 +47,57 @@ def find_arrival(frame: Frame, samples: np.ndarray) -> float:
 
 def find_offset(frame: Frame, samples: np.ndarray) -> float:
     """The carrier offset, in cycles a sample, at which the preamble matches best."""
+    samples = samples[np.argsort(samples.var(axis=1))[-_SEARCH_PORTS:]]
+    size = _SEARCH_STEPS * fft.next_fast_len(-(-_span(frame) // _SEARCH_STEPS))
+    spectrum = _spectrum(frame, derotated(samples, 0.0), size)
+
+    def match(steps: int) -> float:
+        shifted = np.roll(spectrum, -steps * size // _SEARCH_STEPS, axis=1)
+        return float(_matched_power(frame, shifted).max())
 
     def mismatch(offset: float) -> float:
         return -_correlate(frame, derotated(samples, offset))[1]
 
-    step = 0.5 / PREAMBLE_SAMPLES
-    best = min(np.arange(-_MAX_OFFSET, _MAX_OFFSET, step), key=mismatch)
+    step, reach = 1 / _SEARCH_STEPS, round(_MAX_OFFSET * _SEARCH_STEPS)
+    best = step * max(range(-reach, reach + 1), key=match)
     bounds, options = (best - step, best + step), {"xatol": step / 500}
     return float(optimize.minimize_scalar(mismatch, bounds=bounds, options=options).x)
 
 
 def _correlate(frame: Frame, samples: np.ndarray) -> tuple[int, float]:
     """The best lag within one repetition, and the received energy that matches there."""
-    lags = frame.samples.shape[1]
-    span = samples[:, MARGIN_SAMPLES : MARGIN_SAMPLES + lags + PREAMBLE_SAMPLES]
-    size = fft.next_fast_len(span.shape[1])
-    spectrum = fft.fft(span.astype(np.complex64), size)
-    power = np.zeros(lags)
-    for template in frame.preamble:
-        if norm := np.linalg.norm(template):
-            matched = fft.fft((template / norm).astype(np.complex64), size).conj()
-            power += (np.abs(fft.ifft(spectrum * matched)[:, :lags]) ** 2).sum(axis=0)
+    power = _matched_power(frame, _spectrum(frame, samples, fft.next_fast_len(_span(frame))))
     return int(power.argmax()) + MARGIN_SAMPLES, float(power.max())
+
+
+def _span(frame: Frame) -> int:
+    """The samples within which a whole preamble must lie."""
+    return frame.samples.shape[1] + PREAMBLE_SAMPLES
+
+
+def _spectrum(frame: Frame, samples: np.ndarray, size: int) -> np.ndarray:
+    span = samples[:, MARGIN_SAMPLES : MARGIN_SAMPLES + _span(frame)]
+    return fft.fft(span.astype(np.complex64), size)
+
+
+def _matched_power(frame: Frame, spectrum: np.ndarray) -> np.ndarray:
+    """The energy `[lags]` that matches any port's preamble, summed over the receive ports."""
+    power = np.zeros(frame.samples.shape[1])
+    for matched in _matched_filters(frame, spectrum.shape[1]):
+        power += (np.abs(fft.ifft(spectrum * matched)[:, : len(power)]) ** 2).sum(axis=0)
+    return power
+
+
+@lru_cache(maxsize=1)
+def _matched_filters(frame: Frame, size: int) -> np.ndarray:
+    norms = np.linalg.norm(frame.preamble, axis=1)
+    templates = frame.preamble[norms > 0] / norms[norms > 0, None]
+    return fft.fft(templates.astype(np.complex64), size).conj()
+
+
+@lru_cache(maxsize=1)
+def _turn(offset: float, count: int) -> np.ndarray:
+    return np.exp(-2j * np.pi * offset * np.arange(count))
 
 
 @cache

@@ -1,0 +1,72 @@
+"""The gain that a bench's reference state shows over time, and how often it needs measuring."""
+
+import cmath
+import math
+from dataclasses import dataclass, replace
+
+from hil.link.reading import Reading
+
+_TOLERANCE = 5e-5  # relative power (-43 dB) that drift may leave in a reading between two marks
+_SAFE_TURN_RAD = 0.5
+_JUMP = 0.1  # in nepers and radians; a smaller surprise is let pass
+_JUMP_SIGMAS = 5
+_TRUSTED_AFTER = 4  # estimates
+_MEMORY = 16
+
+
+@dataclass(frozen=True)
+class Mark:
+    """The reference state's gain at one time, relative to when the session began."""
+
+    time_s: float
+    gain: complex
+
+
+def without_drift(reading: Reading, before: Mark, after: Mark) -> Reading:
+    """`reading` with the gain between two marks divided out."""
+    span_s = after.time_s - before.time_s
+    share = (reading.time_s - before.time_s) / span_s if span_s else 0.0
+    drift = complex(before.gain * complex(after.gain / before.gain) ** share)
+    return replace(reading.divided(drift), drift=drift)
+
+
+class Wander:
+    """How far the gain strays from a steady course, learned from successive pairs of marks.
+
+    It is taken for a random walk. The marks' noise counts as walk, which errs towards more marks.
+    """
+
+    def __init__(self) -> None:
+        self._variance_per_s = 0.0
+        self._estimates = 0
+        self._last: tuple[complex, float] | None = None  # the log gain's slope, and over how long
+
+    def add(self, before: Mark, after: Mark) -> bool:
+        """Learn from one more interval. False if the gain jumped in it."""
+        span_s = max(after.time_s - before.time_s, 1e-9)
+        slope = cmath.log(after.gain / before.gain) / span_s
+        last, self._last = self._last, (slope, span_s)
+        if last is None:
+            return True
+        bend = abs(slope - last[0])
+        variance_per_s = bend**2 / (1 / span_s + 1 / last[1])
+        if (
+            self._estimates >= _TRUSTED_AFTER
+            and bend * span_s > _JUMP
+            and variance_per_s > _JUMP_SIGMAS**2 * self._variance_per_s
+        ):
+            self._last, self._estimates = None, 0  # and learn anew, from closely spaced marks
+            return False
+        self._estimates += 1
+        weight = 1 / min(self._estimates, _MEMORY)
+        self._variance_per_s += weight * (variance_per_s - self._variance_per_s)
+        return True
+
+    @property
+    def span_s(self) -> float:
+        """How far apart marks may be; 0 until that is known."""
+        if self._last is None or self._estimates < _TRUSTED_AFTER:
+            return 0.0
+        # Pinned at both ends, a walk keeps a sixth of its variance on average.
+        haste = max(self._variance_per_s / (6 * _TOLERANCE), abs(self._last[0]) / _SAFE_TURN_RAD)
+        return 1 / haste if haste else math.inf
