@@ -1,6 +1,7 @@
 """The twin: a fitted model of one bench, with what is known of its accuracy."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -89,6 +90,33 @@ class Twin:
         dBm, the squared magnitude is in milliwatts.
         """
         return self.model.predict(self.layout.checked(codes, batch=True))
+
+    def on(self, bench: Layout) -> "Twin":
+        """This twin under a bench's own names, or an error that says how the two differ.
+
+        A measurement file names no surface, and its one frequency is not exactly the link's tone.
+        """
+        own = self.model.layout
+        if len(own.surfaces) == len(bench.surfaces) == 1:
+            own = own.model_copy(
+                update={"surfaces": dict(zip(bench.surfaces, own.surfaces.values(), strict=True))}
+            )
+        if own.tones == bench.tones == 1 and math.isclose(
+            own.frequency_hz, bench.frequency_hz, rel_tol=1e-4
+        ):
+            own = own.model_copy(
+                update={"frequency_hz": bench.frequency_hz, "tones_hz": bench.tones_hz}
+            )
+        own.require_same(bench, "the twin")
+        if own == self.model.layout:
+            return self
+        model = models.build(own, self.model.family, self.model.options)
+        model.load_state_dict(self.model.state_dict())
+        codes = dict(zip(own.surfaces, self.references.codes.values(), strict=True))
+        references = replace(self.references, layout=own, codes=codes)
+        return Twin(
+            model.requires_grad_(False).to(self.model.scale.device), self.scores, references
+        )
 
     def save(self, folder: Path) -> None:
         """Write the twin's file into `folder`."""

@@ -23,6 +23,7 @@ from drivers.seeds import derive
 
 MAX_AFFINE_VALUES = 2**26  # probes times features
 _WORTHWHILE_DB = 0.2  # a richer model must win by this much
+_PROMISING_DB = 0.5
 _AT_FLOOR_DB = 0.5
 
 
@@ -75,9 +76,7 @@ class Contest:
 
     def enter(self, name: str, model: Model, recipe: Recipe | None = None) -> None:
         """Score a fitted model."""
-        with torch.no_grad():
-            error = robust_mean(self.validation.errors(model)) / self.both.level() ** 2
-        self.entries.append(Entry(name, model, decibels(error.nan_to_num(1e9).item()), recipe))
+        self.entries.append(Entry(name, model, self._error_db(model), recipe))
 
     def enter_affine(self, wanted: ModelName) -> None:
         """Enter the closed-form models."""
@@ -106,7 +105,11 @@ class Contest:
                 continue
             model = self._network(recipe)
             starts.start_from_affine(model, self._affine, self.train, self.generator)
-            self.descend(model, recipe.stages, f"Fitting {name}")
+            if recipe.trial:
+                self.descend(model, recipe.trial, f"Trying {name}")
+            promising = self._error_db(model) < self._error_db(self._affine) - _PROMISING_DB
+            if recipe.stages and (promising or not recipe.trial or wanted == name):
+                self.descend(model, recipe.stages, f"Fitting {name}")
             self.enter(name, model, recipe)
 
     def enter_widened(self, narrow: Entry) -> None:
@@ -161,6 +164,11 @@ class Contest:
                 descend(
                     model, data or self.train, self.validation, stage, self.generator, tick, centres
                 )
+
+    @torch.no_grad()
+    def _error_db(self, model: Model) -> float:
+        error = robust_mean(self.validation.errors(model)) / self.both.level() ** 2
+        return decibels(error.nan_to_num(1e9).item())
 
     def _network(self, recipe: Recipe) -> Network:
         model = Network(self.layout, recipe.coupling, recipe.finish.orders)

@@ -46,9 +46,13 @@ def row_power(values: Tensor) -> Tensor:
     return torch.view_as_real(values).flatten(1).square().mean(1) * 2
 
 
-def outliers(errors: Tensor, usual: Tensor) -> Tensor:
-    """Which error powers `[n]` are too far above the `usual` one to be noise or misfit."""
-    return errors > OUTLIER_OVER_MEDIAN * usual
+def outliers(errors: Tensor, power: Tensor, among: Tensor | slice = slice(None)) -> Tensor:
+    """Which rows' error powers `[n]` are too large to be noise or misfit, judged by those `among`.
+
+    Gain and phase noise grow with a row's `power`, so a strong row is allowed more.
+    """
+    relative = errors / (power + power.median())
+    return relative > OUTLIER_OVER_MEDIAN * relative[among].median().clamp_min(1e-9)
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ _TUNING = {
     "gain_error": (0.02, 0.25),
     "offset": (0.02, 0.2),
     "state_error": (0.01, 0.2),
-    "taps": (0.002, 0.05),
+    "taps": (0.001, 0.025),
     "pair_error": (0.01, 0.1),
     "edge_error": (0.05, 0.4),
     "matrix": (0.02, 0.3),
@@ -32,8 +32,10 @@ CELLS = frozenset({"gain_error", "offset", "state_error"})
 COUPLING = frozenset({"taps", "matrix"})
 EVERYTHING = LINKS | GEOMETRY | CELLS | COUPLING | {"pair_error", "edge_error"}
 
+_BOLD = 2.5
 _WARM_UP_STEPS = 10
 _RESCALE_EVERY_STEPS = 50
+_NOISE_PROBES = 128
 _ROBUST_OVER_MEAN = 10.0
 
 
@@ -47,6 +49,7 @@ class Stage:
     rate: float = 1.0
     end: float = 0.0
     batch: int = 48
+    bold: frozenset[str] = frozenset()  # these take longer steps under a wider prior
 
 
 def descend(
@@ -60,23 +63,29 @@ def descend(
 ) -> None:
     """Improve the stage's free parameters. Their priors centre on 0, or on `centres` by name.
 
-    The noise is taken from `validation`, so the priors keep their hold when a model overfits.
+    `validation` helps to judge the noise, so the priors keep their hold when a model overfits.
     Nothing here waits for the device.
     """
     model.set_orders(stage.orders)
     model.requires_grad_(False)
     free = [
-        (parameter.requires_grad_(), *_TUNING[kind], (centres or {}).get(name, 0.0))
+        (
+            parameter.requires_grad_(),
+            *(value * (_BOLD if kind in stage.bold else 1) for value in _TUNING[kind]),
+            (centres or {}).get(name, 0.0),
+        )
         for name, parameter in model.named_parameters()
         if (kind := name.rpartition(".")[2]) in stage.free and parameter.numel()
     ]
     optimiser = torch.optim.Adam([{"params": [p]} for p, *_ in free], betas=(0.9, 0.99))
     floor = 1e-7 * train.level() ** 2
-    order = torch.zeros(0)
+    order, some = torch.zeros(0), slice(_NOISE_PROBES)
     for step in range(stage.steps):
         if step % _RESCALE_EVERY_STEPS == 0:
             with torch.no_grad():
-                noise = robust_mean(validation.errors(model)) + floor
+                # Overfitting lowers one error by the factor that it raises the other.
+                seen = robust_mean(train.rows(some).errors(model))
+                noise = (seen * robust_mean(validation.rows(some).errors(model))).sqrt() + floor
         if len(order) < stage.batch:
             order = torch.randperm(len(train), generator=generator, device=generator.device)
         index, order = order[: stage.batch], order[stage.batch :]

@@ -132,9 +132,9 @@ def _is_held_out(measurements: Measurements) -> np.ndarray:
 def _outliers(model: Model, measurements: Measurements) -> np.ndarray:
     predicted = model.predict(measurements.codes)
     residual = scoring.comparable(measurements.response, predicted, measurements.phase) - predicted
-    errors = row_power(torch.tensor(residual))
+    errors, held = row_power(torch.tensor(residual)), torch.tensor(_is_held_out(measurements))
     # An overfitted model's tiny training errors must not make every other probe an outlier.
-    return outliers(errors, errors[_is_held_out(measurements)].median()).numpy()
+    return outliers(errors, row_power(torch.tensor(predicted)), held).numpy()
 
 
 def _held_out_errors(model: Model, measurements: Measurements, wrong: np.ndarray) -> dict[str, Any]:

@@ -69,13 +69,16 @@ def fit_affine(model: Affine, data: Data, generator: torch.Generator, update: bo
     # each one's own ridge then removes it.
     by_tone = (change - change.mean(0)).transpose(0, 1).flatten(1)
     axes = torch.linalg.eigh(by_tone @ by_tone.mH).eigenvectors
-    targets = torch.einsum("ntrx,tk->nkrx", change, axes.conj()).flatten(1)
+    targets, present = (
+        torch.einsum("ntrx,tk->nkrx", values, axes.conj()).flatten(1)
+        for values in (change, before / model.scale)
+    )
     for _ in range(_OUTLIER_ROUNDS):
         weights, constant, errors = ridge.solve(targets)
-        wrong = outliers(errors, errors.median().clamp_min(1e-8))
+        wrong = outliers(errors, row_power(features @ weights + constant + present))
         if not wrong.any():
             break
-        features, targets = features[~wrong], targets[~wrong]
+        features, targets, present = features[~wrong], targets[~wrong], present[~wrong]
         ridge = Ridge(features)
     solution = torch.cat([constant[None], weights]).unflatten(1, model.layout.shape)
     solution = torch.einsum("nkrx,tk->ntrx", solution, axes)

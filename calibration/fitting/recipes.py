@@ -17,9 +17,14 @@ _FIELDS_A_STEP = 192
 
 @dataclass(frozen=True)
 class Recipe:
-    """A network model: its `stages` on one tone, and the `finish` that every later pass scales."""
+    """How to fit one network model on one tone.
+
+    The model must beat the affine fit after its `trial`, or its `stages` are not spent. `finish`
+    is the stage for a model that is nearly right.
+    """
 
     coupling: Coupling
+    trial: tuple[Stage, ...]
     stages: tuple[Stage, ...]
     finish: Stage
 
@@ -33,26 +38,43 @@ def recipes(layout: Layout, values: int, groups: int) -> dict[str, Recipe]:
     stacked = any(spec.layers > 1 for spec in specs)
     largest = max(spec.cells for spec in specs)
     table = TABLE if any(spec.levels > 2 for spec in specs) else frozenset[str]()
-    plain = LINKS | GEOMETRY | CELLS | table
+    plain, everything = LINKS | GEOMETRY | CELLS | table, EVERYTHING | table
     # With every parameter free from the start, the cells soak up what the links have yet to find.
     opening = (Stage(LINKS | GEOMETRY | table, 120, rate=3 if stacked else 1, end=0.3),)
     found = {}
     if stacked or table:
-        found["uncoupled"] = Recipe(
-            "none", (*opening, Stage(plain, 200)), Stage(plain, 200, rate=0.3)
+        stages = (*opening, Stage(plain, 200))
+        found["uncoupled"] = Recipe("none", stages, (), Stage(plain, 200, rate=0.3))
+    else:
+        opening = ()
+    if largest > MAX_CELLS["offset"]:
+        return found
+    finish = Stage(everything, 300, 2, rate=0.35)
+    if stacked:
+        stages = (*opening, Stage(plain | COUPLING, 200, 1, end=0.5))
+        found["offset coupling"] = Recipe(
+            "offset", (), (*stages, Stage(everything, 400, 2, 0.7)), finish
         )
-    if largest <= MAX_CELLS["offset"]:
-        first = Stage(plain | COUPLING, 200, 1, end=0.5)
-        if not stacked:
-            first = replace(first, free=COUPLING | table | {"direct", "out"})
-        last = Stage(EVERYTHING | table, 400 if stacked else 700, 2, rate=0.7 if stacked else 1)
-        stages = (*(opening if stacked or table else ()), first, last)
-        found["offset coupling"] = Recipe("offset", stages, replace(last, steps=300, rate=0.35))
-    if not stacked and largest <= MAX_CELLS["dense"] and values >= groups**2 / 2:
+        return found
+    # One layer's links are known only as a product, so their split is searched for at length.
+    links = frozenset({"into", "out", "edge_error"})
+    split = Stage(LINKS | COUPLING | links | table, 700, 1, end=0.2, bold=links)
+    first = Stage(
+        COUPLING | table | {"direct", "out"} | (CELLS if table else set()), 200, 1, end=0.1
+    )
+    stages = (split, Stage(everything, 600, 2))
+    found["offset coupling"] = Recipe(
+        "offset", (*opening, first), stages, replace(finish, rate=0.7)
+    )
+    if largest <= MAX_CELLS["dense"] and values >= groups**2 / 2:
         # A dense matrix's diagonal already stands for a two-state cell's own error.
         free = LINKS | COUPLING | (CELLS | table if table else frozenset())
-        stages = (Stage(free, 300, 2, end=0.5), Stage(free, 700, 5, rate=0.5, end=0.05))
-        found["dense coupling"] = Recipe("dense", stages, Stage(free, 700, 8, rate=0.1))
+        found["dense coupling"] = Recipe(
+            "dense",
+            (*opening, Stage(free, 300, 2, end=0.1)),
+            (Stage(free, 700, 5, rate=0.5, end=0.05),),
+            Stage(free, 700, 8, rate=0.1),
+        )
     return found
 
 

@@ -7,6 +7,7 @@ import torch
 from calibration.anchor import find_anchor
 from calibration.fitting.data import Data
 from calibration.models import Affine, Model, Network
+from calibration.models.nominal import has_geometry, nominal_model
 
 _RANDOM_SIZE = 0.1  # small enough that descent first grows the strongest true component
 
@@ -18,12 +19,16 @@ def start_from_affine(
     """Split each cell's affine weights into two links. A stack has none, and starts at random."""
     model.scale.copy_(affine.scale)
     model.direct.copy_(affine.direct)
-    for route, weights in zip(
-        model.routes.values(), affine.weights.split(affine.widths), strict=True
-    ):
+    pieces = affine.weights.split(affine.widths)
+    for (name, route), weights in zip(model.routes.items(), pieces, strict=True):
         if route.spec.layers > 1:
             for link in (route.into, route.out):
                 link.normal_(0, _RANDOM_SIZE, generator=generator)
+            if data.phase != "known" and has_geometry(model.layout):
+                # Without phase, a random start has nothing to align the captures by.
+                sight = nominal_model(model.layout).routes[name].to(route.into.device)
+                route.into += sight.into / 2
+                route.out += sight.out / 2
             model.direct.copy_(data.response.mean(0) / model.scale * (data.phase == "known"))
             continue
         left, singular, right = torch.linalg.svd(weights * math.sqrt(route.spec.cells))

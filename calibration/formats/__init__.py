@@ -1,6 +1,12 @@
-"""Measurement files as labs save them. Nothing here needs torch."""
+"""A lab's own measurement files."""
 
-from calibration.formats.options import FileOptions
-from calibration.formats.reading import read_measurements
+from typing import TYPE_CHECKING
+
+from drivers.lazy import exports
+
+if TYPE_CHECKING:
+    from calibration.formats.options import FileOptions
+    from calibration.formats.reading import read_measurements
 
 __all__ = ["FileOptions", "read_measurements"]
+__getattr__ = exports(__name__, FileOptions="options", read_measurements="reading")

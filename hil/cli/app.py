@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any, NoReturn, TypeVar
 
 import typer
 from rich.console import Console
@@ -18,6 +18,9 @@ from rich.text import Text
 
 from drivers.errors import InputError, MetahilError
 from drivers.progress import console, log
+from drivers.settings import Settings
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 app = typer.Typer(
     help="Hardware in the loop for metasurface and SDR testbeds.",
@@ -75,6 +78,29 @@ class _Stderr(logging.Handler):
         console.print(Text(record.getMessage()), soft_wrap=True)
 
 
+def options_from(settings: type[Settings]) -> Callable[[F], F]:
+    """Replace a command's `**options` by one option for each field, passed on as typed."""
+
+    def decorate(function: F) -> F:
+        own = [
+            p for p in inspect.signature(function).parameters.values() if p.kind != p.VAR_KEYWORD
+        ]
+        added = [
+            _option(name, Annotated[str | None, typer.Option(help=field.description)], None)
+            for name, field in settings.model_fields.items()
+        ]
+        function.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+        return function
+
+    return decorate
+
+
+def _option(name: str, annotation: Any, default: Any) -> inspect.Parameter:
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
+    )
+
+
 def command(function: Callable[..., Output | None]) -> None:
     """Register a command, adding `--json` and `--debug`."""
 
@@ -99,10 +125,7 @@ def command(function: Callable[..., Output | None]) -> None:
             if output.failure:
                 _leave(1, output.failure)
 
-    shared = [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=False, annotation=kind)
-        for name, kind in (("as_json", _AsJson), ("debug", _Debug))
-    ]
+    shared = [_option("as_json", _AsJson, False), _option("debug", _Debug, False)]
     own = inspect.signature(function).parameters.values()
     invoke.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
     invoke.__annotations__ = {p.name: p.annotation for p in [*own, *shared]}

@@ -7,25 +7,43 @@ from typing import Annotated
 import typer
 
 import hil
+from calibration.formats.options import FileOptions
 from drivers.errors import InputError, unknown
 from hil import config
-from hil.cli.app import Device, Out, Output, Seed
+from hil.cli.app import Device, Out, Output, Seed, options_from
 from hil.cli.loop import shown
-from hil.runs.folder import Run, new_folder
+from hil.runs.folder import Run, check_free, new_folder
 
 Text = str | None
 
 
+@options_from(FileOptions)
 def fit(
     file: Annotated[Path, typer.Argument(help="HDF5, .npz, .mat, CSV, or a Touchstone folder.")],
-    surface: Annotated[Text, typer.Option(help="Rows x columns, such as 16x16 or 3x12x12.")] = None,
+    *,
     model: Annotated[str, typer.Option(help="The model to fit, or auto.")] = "auto",
     seed: Seed = 0,
     out: Out = None,
     device: Device = "cpu",
+    **options: str | None,
 ) -> Output:
     """Fit a twin to a lab's own measurement file."""
-    return shown(hil.fit(file, surface=surface, model=model, seed=seed, out=out, device=device))
+    given = {key: value for key, value in options.items() if value is not None}
+    return shown(hil.fit(file, model=model, seed=seed, out=out, device=device, **given))
+
+
+def export(
+    run_dir: Annotated[Path, typer.Argument(help="A run folder, or its measurement file.")],
+    out: Out = None,
+) -> Output:
+    """Write a run's measurements as Touchstone files with an index."""
+    from calibration.formats import read_measurements
+    from hil.export import export_touchstone
+
+    check_free(out)
+    measurements = read_measurements(run_dir, FileOptions())
+    index = export_touchstone(measurements, new_folder(out, "touchstone"))
+    return Output({"index": str(index), "files": len(measurements)}, lines=[f"Index: {index}"])
 
 
 def report(
@@ -74,4 +92,4 @@ def _first_comment(path: Path) -> str:
     return path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
 
 
-COMMANDS = (fit, report, init)
+COMMANDS = (fit, export, report, init)

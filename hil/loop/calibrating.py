@@ -70,7 +70,7 @@ def note_bench_use(run: Run, stage: str, bench: Bench) -> None:
 def _held_out(twin: Twin, measurements: Measurements) -> dict[str, Any]:
     held = measurements.rows(parts(measurements.patterns)[measurements.pattern] == Part.HELD_OUT)
     held = held.rows(slice(max(2, _PLOTTED_VALUES // held.response[0].size)))
-    predicted = twin.predict(held.codes)
+    predicted = twin.predict(dict(zip(twin.layout.surfaces, held.codes.values(), strict=True)))
     measured = comparable(held.response, predicted, held.phase)
     if magnitudes_only(measured, held.phase):
         quantity, pair = "power (dB)", 20 * np.log10(np.abs([measured, predicted]).clip(1e-12))

@@ -43,8 +43,8 @@ def run(
 ) -> Run:
     """Calibrate (unless given a `twin`), train, push the codes, and test over the air."""
     check_free(out)
-    known = None if twin is None else load_twin(twin, checked_device(device))
-    plan = Plan.make(experiment, bench, overrides, data_dir, device, known)
+    plan = Plan.make(experiment, bench, overrides, data_dir, device, twin)
+    known = plan.twin
     with Run.recording(out, "run", plan.experiment.document.name, plan.settings()) as result:
         if plan.bench:
             _announce(result, plan, calibrates=known is None)
@@ -81,9 +81,7 @@ def calibrate(
     )
     rig = Bench(bench, for_bench, opening=f"calibrate {seed}")
     settings.patterns(rig.layout, seed)
-    older = None if start is None else load_twin(start, checked_device(device))
-    if older:
-        older.layout.require_same(rig.layout, "the old twin")
+    older = None if start is None else load_twin(start, checked_device(device)).on(rig.layout)
     record = {
         "seed": seed,
         "device": checked_device(device),
@@ -135,8 +133,8 @@ def train(
 ) -> Run:
     """Train on a stored twin, or on the experiment's fading model. Bench trainers use `bench`."""
     check_free(out)
-    known = None if twin is None else load_twin(twin, checked_device(device))
-    plan = Plan.make(experiment, bench, overrides, data_dir, device, known, training_only=True)
+    plan = Plan.make(experiment, bench, overrides, data_dir, device, twin, training_only=True)
+    known = plan.twin
     if plan.bench and known is None:
         raise InputError("training for a bench needs --twin, the folder that `calibrate` wrote")
     with Run.recording(out, "train", plan.experiment.document.name, plan.settings()) as result:
@@ -178,8 +176,8 @@ def infer(
             if has_twin
             else f"{trained} was trained on a fading model, not for a bench"
         )
-    twin = load_twin(trained, checked_device(device)) if has_twin else None
-    plan = Plan.make(document, bench, overrides, data_dir, device, twin)
+    plan = Plan.make(document, bench, overrides, data_dir, device, trained if has_twin else None)
+    twin = plan.twin
     models = untrained(plan, twin)
     models.load(earlier.path)
     with Run.recording(out, "infer", stored["name"], plan.settings()) as result:
@@ -198,8 +196,8 @@ def verify(
     twin: Folder, bench: config.Source, *, seed: int = 0, overrides: config.Overrides | None = None
 ) -> dict[str, Any]:
     """Test a stored twin on its few reference patterns. Nothing is written."""
-    known, rig = load_twin(twin), Bench(bench, overrides, opening=f"verify {seed}")
-    known.layout.require_same(rig.layout, "the twin")
+    rig = Bench(bench, overrides, opening=f"verify {seed}")
+    known = load_twin(twin).on(rig.layout)
     with rig:
         verdict = BenchChannel(rig, known).verdict
     return {"stale": verdict.stale(), **asdict(verdict), "provenance": rig.provenance}

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from calibration.models.nominal import has_geometry
-from calibration.twin import Twin
+from calibration.twin import Twin, load_twin
 from drivers.errors import InputError
 from drivers.layout import Layout
 from hil import config
@@ -43,6 +43,7 @@ class Plan:
     layout: Layout
     bench: config.Document | None
     device: str
+    twin: Twin | None  # the stored twin that the run starts from
 
     @classmethod
     def make(
@@ -52,11 +53,12 @@ class Plan:
         overrides: config.Overrides | None,
         data_dir: str | Path | None,
         device: str,
-        twin: Twin | None = None,
+        twin_folder: str | Path | None = None,
         *,
         training_only: bool = False,
     ) -> "Plan":
         """Check every setting and file, and load the data."""
+        twin = None if twin_folder is None else load_twin(twin_folder, checked_device(device))
         own, for_bench = split_overrides(overrides)
         experiment = Experiment.load(source, own)
         file, document = experiment.file, None
@@ -69,7 +71,11 @@ class Plan:
         elif for_bench:
             raise InputError(f"{next(iter(for_bench))} changes a bench, but this run uses none")
         if document:
-            layout = _bench_layout(Bench(document), experiment, twin)
+            layout = _bench_layout(Bench(document), experiment)
+            if twin:
+                twin = twin.on(layout)
+            else:
+                file.calibration.patterns(layout, experiment.seed)
         elif twin and not needs_bench:
             layout = twin.layout
         elif file.fading and twin is None:
@@ -83,7 +89,7 @@ class Plan:
         ):
             raise InputError("the uncalibrated control needs antennas.tx_m and antennas.rx_m")
         task = experiment.system.load_task(file.data, data_dir)
-        plan = cls(experiment, task, layout, document, checked_device(device))
+        plan = cls(experiment, task, layout, document, checked_device(device), twin)
         check_trainer(plan.new_system(layout), file.training)
         return plan
 
@@ -120,13 +126,9 @@ class Plan:
         return record | ({"bench": bench_settings(Bench(self.bench))} if self.bench else {})
 
 
-def _bench_layout(bench: Bench, experiment: Experiment, twin: Twin | None) -> Layout:
+def _bench_layout(bench: Bench, experiment: Experiment) -> Layout:
     if experiment.system.sends_symbols and not bench.receiver:
         raise InputError(f"{bench.name} has no radio, and this system sends symbols")
-    if twin:
-        twin.layout.require_same(bench.layout, "the twin")
-    else:
-        experiment.file.calibration.patterns(bench.layout, experiment.seed)
     return bench.layout
 
 

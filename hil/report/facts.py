@@ -17,7 +17,10 @@ _TWIN_FIGURES = {
 def source(metrics: dict[str, Any]) -> str:
     """Where the numbers come from."""
     provenance = metrics.get("provenance", {})
-    return f"{provenance.get('kind', 'unknown source')}: {provenance.get('name', '')}"
+    text = f"{provenance.get('kind', 'unknown source')}: {provenance.get('name', '')}"
+    if origin := provenance.get("source"):
+        text += f", from {source({'provenance': origin})}"
+    return text
 
 
 def tables(metrics: dict[str, Any]) -> dict[str, Rows]:

@@ -1,0 +1,95 @@
+"""Twins against the truth, which is the same simulated bench measured again without noise."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import calibration
+import hil
+from calibration.fitting.scoring import nmse_db
+from drivers.seeds import stream
+from hil import config
+from hil.sounding.campaign import CalibrationSettings, sound_to_floor
+
+Row = dict[str, Any]
+Claim = Callable[[Path], Iterator[Row]]
+
+_TRUTH_PATTERNS = 200
+
+
+@dataclass(frozen=True)
+class Case:
+    """A preset, sounded by an analyzer whose white noise is `snr_db` below the varying response."""
+
+    preset: str
+    probes: int
+    snr_db: float
+    changes: dict[str, Any] = field(default_factory=dict)
+    power_only: bool = False
+
+    def bench(self, seed: int, noise_db: float, opening: str) -> hil.Bench:
+        document = config.read(self.preset, "bench")
+        radio = document.tables.pop("radios")["sdr"]
+        analyzer = {"driver": "sim", "tx": radio.get("tx", 1), "rx": radio.get("rx", 1)}
+        changes = {
+            "analyzers.vna": analyzer,
+            "link.tones": 1,
+            "simulation.seed": seed,
+            "simulation.analyzer.noise_db": noise_db,
+            "simulation.room.max_age_s": 0,
+        }
+        return hil.Bench(document, changes | self.changes, opening=opening)
+
+
+def measure(case: Case, seeds: Iterable[int], _: Path) -> Iterator[Row]:
+    """Each seed's error on patterns that the fit never saw."""
+    for seed in seeds:
+        with case.bench(seed, -300, "truth") as bench:
+            truth = hil.sound(
+                bench, bench.layout.random_codes(_TRUTH_PATTERNS, stream(seed, "truth"))
+            )
+        noise_db = float(10 * np.log10(truth.response.var(0).mean())) - case.snr_db
+        with case.bench(seed, noise_db, "probes") as bench:
+            settings = CalibrationSettings(probes=case.probes)
+            probes = sound_to_floor(bench, settings, seed, surveys=False).measurements
+        if case.power_only:
+            probes = replace(probes, response=np.abs(probes.response), phase="power")
+        started_s, cpu_s = time.perf_counter(), time.process_time()
+        twin = calibration.fit(probes, seed=seed)
+        row = {
+            "seed": seed,
+            "fit_s": time.perf_counter() - started_s,
+            "cpu_s": time.process_time() - cpu_s,
+            "model": twin.scores.model,
+            "affine_db": twin.scores.candidates["affine"],
+            "noise_floor_db": twin.scores.noise_floor_db,
+        }
+        predicted = twin.predict(truth.codes)
+        if case.power_only:
+            error_db = np.abs(20 * np.log10(np.abs(predicted / truth.response)))
+            yield row | {"median_error_db": float(np.median(error_db))}
+        else:
+            yield row | {"error_db": nmse_db(truth.response, predicted)}
+
+
+_REVERBERANT = {
+    "surfaces.sim": {"driver": "sim", "rows": 10, "cols": 10, "bits": 1},
+    "simulation.room.ricean_k_db": -30,
+    "simulation.room.clusters": 20,
+    "simulation.surface.coupling": "dense",
+    "simulation.surface.coupling_norm": 0.5,
+}
+_UNCOUPLED = {"simulation.surface.coupling_norm": 0}
+
+CLAIMS: dict[str, Claim] = {
+    "fit-dense": partial(measure, Case("sim-stack", 3000, 45, _REVERBERANT), range(2)),
+    "fit-board": partial(measure, Case("sim-ris", 1500, 40, {"link.tones": 4}), range(3)),
+    "fit-board-one-tone": partial(measure, Case("sim-ris", 1500, 40), range(3)),
+    "fit-stack": partial(measure, Case("sim-stack", 1000, 30), range(10)),
+    "fit-power": partial(measure, Case("sim-ris", 2000, 40, _UNCOUPLED, power_only=True), range(3)),
+}
