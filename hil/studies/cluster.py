@@ -67,7 +67,11 @@ def cluster(address: str) -> Iterator[Runner]:
 
 
 def _do(sweep: str, job: Job, content: Mapping[str, bytes]) -> Outcome:
-    return _pools.setdefault(sweep, Pool()).do(job, content)
+    pool = _pools.setdefault(sweep, Pool())
+    outcome = pool.do(job, content)
+    # A batch system that ends a node signals the trial too. Trying again leaves the job unanswered
+    # until the Dask worker has gone as well, and the scheduler then gives it to another.
+    return pool.do(job, content) if outcome.died else outcome
 
 
 def _close(sweep: str) -> None:

@@ -45,6 +45,7 @@ class Outcome:
 
     files: dict[str, bytes]
     error: str | None = None
+    died: bool = False  # the process ended under the job
 
 
 def failure(error: BaseException) -> Outcome:
@@ -60,7 +61,7 @@ def execute(job: Job, content: Mapping[str, bytes], out: Path) -> None:
             raise RunError(f"the worker has {name} {found}, and the study {job.releases[name]}")
     with (
         tempfile.TemporaryDirectory(prefix="metahil-") as scratch,
-        _threads(job.threads),
+        using_threads(job.threads),
         quietly(),
     ):
         folder = Path(scratch)
@@ -86,7 +87,8 @@ def execute(job: Job, content: Mapping[str, bytes], out: Path) -> None:
 
 
 @contextmanager
-def _threads(count: int) -> Iterator[None]:
+def using_threads(count: int) -> Iterator[None]:
+    """Hold torch and BLAS to `count` threads for a block."""
     import torch
 
     before = torch.get_num_threads()

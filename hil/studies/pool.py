@@ -46,7 +46,7 @@ class _Worker:
             self.end()
             status = self.process.returncode
             how = f"was killed by signal {-status}" if status < 0 else f"exited with {status}"
-            return Outcome({}, f"the worker process {how}")
+            return Outcome({}, f"the worker process {how}", died=True)
 
     def end(self) -> None:
         with suppress(BrokenPipeError), self.process:

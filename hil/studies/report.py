@@ -80,7 +80,10 @@ def plots(study: Study) -> Iterator[tuple[str, Figure]]:
         panels = _grouped([mean for mean in study.means if mean.figure in names], plot.per)
         for panel, means in panels.items():
             caption = plot.title or f"{_quantity(names)} against {plot.against or x}"
-            figure = _draw(plot, names, values, _grouped(means, by_line), places)
+            lines = _grouped(means, by_line)
+            if len(lines) * len(names) > _MAX_LEGEND:
+                caption += " (too many lines to name; split the plot with `per`)"
+            figure = _draw(plot, names, values, lines, places)
             yield ", ".join(filter(None, (caption, panel))), figure
 
 

@@ -29,11 +29,12 @@ def main(scratch: str) -> None:
 
     threading.Thread(target=listen, daemon=True).start()
     while True:
-        pickle.dump(_outcome(*requests.get()), replies)
+        pickle.dump(outcome_of(*requests.get()), replies)
         replies.flush()
 
 
-def _outcome(job: Job, content: dict[str, bytes]) -> Outcome:
+def outcome_of(job: Job, content: dict[str, bytes]) -> Outcome:
+    """Do a job in a folder of its own, and gather what it wrote."""
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder)
         try:
