@@ -4,8 +4,9 @@ A delay is `exp(-j k r)`. Fields are complex `[..., cells]`, row by row.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,10 +14,14 @@ from scipy.fft import next_fast_len
 from scipy.signal import fftconvolve
 from scipy.sparse.linalg import LinearOperator, svds
 from torch import Tensor
+from torch.autograd.function import once_differentiable
+from torch.nn.functional import pad
 
 from drivers.specs import SurfaceSpec
 
-DENSE_UP_TO_CELLS = 256  # beyond this the FFT is faster than the matrix
+DENSE_UP_TO_CELLS = 324  # beyond this the FFT is faster than the matrix
+_PRUNED_FROM_VALUES = 2**16  # of padded fields; with fewer, more calls cost more than they save
+_CACHED_VALUES = 2**17  # in one piece of padded fields
 
 Operator = Callable[[Tensor], Tensor]
 
@@ -78,12 +83,67 @@ def convolution(kernel: Tensor, dense: bool | None = None) -> Operator:
     if rows * cols <= DENSE_UP_TO_CELLS if dense is None else dense:
         matrix = offset_matrix(kernel)
         return lambda field: field @ matrix
-    size = [next_fast_len(side, real=True) for side in kernel.shape]
-    spectrum = torch.fft.fft2(kernel, size)
+    # With offset 0 at index 0, the result lies where the field did, and so does the adjoint's.
+    down, along = (2 * next_fast_len(side) for side in (rows, cols))
+    padded = pad(kernel, (0, along - kernel.shape[1], 0, down - kernel.shape[0]))
+    centred = padded.roll((1 - rows, 1 - cols), (0, 1))
+    spectrum = torch.fft.fft2(centred, norm="forward")
+    transposed = spectrum.T.contiguous()
 
     def apply(field: Tensor) -> Tensor:
-        padded = torch.fft.fft2(field.unflatten(-1, (rows, cols)), size)
-        full = torch.fft.ifft2(padded * spectrum)
-        return full[..., rows - 1 : 2 * rows - 1, cols - 1 : 2 * cols - 1].flatten(-2)
+        grids = field.reshape(-1, rows, cols)
+        if grids.is_cpu and len(grids) * spectrum.numel() >= _PRUNED_FROM_VALUES:
+            return _PrunedFilter.apply(grids, transposed).view(field.shape)
+        full = torch.fft.ifft2(torch.fft.fft2(grids, spectrum.shape) * spectrum, norm="forward")
+        return full[:, :rows, :cols].reshape(field.shape)
 
     return apply
+
+
+class _PrunedFilter(torch.autograd.Function):
+    """Fields `[n, rows, cols]` times a transposed `spectrum`, whose size sets their zero padding.
+
+    Autograd would pad and crop whole batches, and keep each padded spectrum. This works on pieces
+    that stay in the cache, and transforms no row that is all padding or will be cropped.
+    """
+
+    @staticmethod
+    def forward(context: Any, fields: Tensor, spectrum: Tensor) -> Tensor:
+        context.save_for_backward(fields if context.needs_input_grad[1] else None, spectrum)
+        result = fields.new_empty(fields.shape)
+        for span, piece in _spectra(fields, spectrum):
+            _cropped_inverse(piece.mul_(spectrum), result[span])
+        return result
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, slopes: Tensor) -> tuple[Tensor, Tensor | None]:
+        fields, spectrum = context.saved_tensors
+        by_field, adjoint = slopes.new_empty(slopes.shape), spectrum.conj_physical()
+        by_spectrum = None if fields is None else torch.zeros_like(spectrum)
+        incident = _spectra(fields, spectrum)
+        for span, piece in _spectra(slopes, spectrum):
+            if by_spectrum is not None:
+                by_spectrum += next(incident)[1].conj_physical_().mul_(piece).sum(0)
+            _cropped_inverse(piece.mul_(adjoint), by_field[span])
+        return by_field, by_spectrum
+
+
+def _spectra(fields: Tensor, like: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    """Each piece of `fields`: its place, and its padded, transposed spectra."""
+    (n, rows, cols), (along, down) = fields.shape, like.shape
+    step = max(1, _CACHED_VALUES // like.numel())
+    wide = fields.new_zeros(min(n, step), rows, along)
+    tall = fields.new_zeros(min(n, step), along, down)
+    for start in range(0, n, step):
+        if n - start < len(wide):
+            wide, tall = wide[: n - start], tall[: n - start]
+        wide[..., :cols] = fields[start : start + step]
+        tall[..., :rows] = torch.fft.fft(wide).mT
+        yield slice(start, start + step), torch.fft.fft(tall)
+
+
+def _cropped_inverse(spectra: Tensor, out: Tensor) -> None:
+    _, rows, cols = out.shape
+    wide = torch.fft.ifft(spectra, norm="forward")[..., :rows].mT
+    out.copy_(torch.fft.ifft(wide, norm="forward")[..., :cols])
