@@ -3,12 +3,14 @@
 The file is one line of JSON, then fixed-size records. A record cut short is left out.
 """
 
+import io
 import json
 import os
 import time
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from types import TracebackType
-from typing import Self
+from typing import Any, BinaryIO, Self
 
 import numpy as np
 
@@ -19,26 +21,35 @@ from drivers.stored import check_header, header
 
 FILE_NAME = "measurements.journal"
 _SYNC_EVERY_S = 0.1
+_ALIGNMENT = 8  # of the first line and each record, so that arrays can lie on a mapped file
+_COLUMNS = ("response", "time_s", "drift")
 
 
 def _record_type(layout: Layout) -> np.dtype:
     codes = [(f"codes/{name}", "u1", spec.shape) for name, spec in layout.surfaces.items()]
-    return np.dtype(
-        [*codes, ("response", "<c8", layout.shape), ("time_s", "<f8"), ("drift", "<c8")]
-    )
+    readings = [("response", "<c8", layout.shape), ("time_s", "<f8"), ("drift", "<c8")]
+    return np.dtype([*readings, *codes], align=True)
 
 
 class Journal:
-    """A new journal for probes like those of `template`.
+    """A new journal for probes like those of `template`. Without a `path`, it is held in memory.
 
     Each probe reaches the operating system before `append` returns, so a killed process loses
-    none. They are forced to the disk ten times a second.
+    none. Another thread forces them to the disk ten times a second, so the bench never waits.
     """
 
-    def __init__(self, path: Path, template: Measurements) -> None:
+    def __init__(self, path: Path | None, template: Measurements) -> None:
+        self._path, self._layout = path, template.layout
         self._record = np.zeros((), _record_type(template.layout))
-        self._file = path.open("xb")
-        self._file.write(json.dumps(header("journal") | template.description()).encode() + b"\n")
+        self._codes = {name: self._record[f"codes/{name}"] for name in template.layout.surfaces}
+        self._response, self._time_s, self._drift = (self._record[name] for name in _COLUMNS)
+        self._bytes = self._record.reshape(1).view(np.uint8).data
+        line = json.dumps(header("journal") | template.description()).encode()
+        self._file: BinaryIO = io.BytesIO() if path is None else path.open("xb")
+        self._start = self._file.write(line + b" " * (-(len(line) + 1) % _ALIGNMENT) + b"\n")
+        self._file.flush()
+        self._disk = ThreadPoolExecutor(1)
+        self._syncing: Future[None] | None = None
         self._sync()
 
     def __enter__(self) -> Self:
@@ -51,35 +62,61 @@ class Journal:
         trace: TracebackType | None,
     ) -> None:
         with self._file:
-            self._sync()
+            self._disk.shutdown()
+            if self._syncing:
+                self._syncing.result()
+                os.fsync(self._file.fileno())
 
     def append(self, codes: Codes, response: np.ndarray, time_s: float, drift: complex) -> None:
         """Add one probe: each surface's `[layers, rows, cols]`, and `[tones, rx, tx]`."""
-        record = self._record
-        for name, pattern in codes.items():
-            record[f"codes/{name}"] = pattern
-        record["response"], record["time_s"], record["drift"] = response, time_s, drift
-        self._file.write(record.tobytes())
+        for name, field in self._codes.items():
+            field[...] = codes[name]
+        self._response[...], self._time_s[...], self._drift[...] = response, time_s, drift
+        self._file.write(self._bytes)
         self._file.flush()
         if time.monotonic() - self._synced_s > _SYNC_EVERY_S:
             self._sync()
 
+    def arrays(self, mapped: bool = False) -> dict[str, Any]:
+        """The probes so far, as arguments of `Measurements`. See `read_journal` for `mapped`."""
+        if isinstance(self._file, io.BytesIO):
+            records = np.frombuffer(self._file.getvalue(), self._record.dtype, offset=self._start)
+            return _arrays(records, self._layout, copy=True)
+        assert self._path is not None
+        return _stored_arrays(self._path, self._start, self._layout, mapped)
+
     def _sync(self) -> None:
-        self._file.flush()
-        os.fsync(self._file.fileno())
         self._synced_s = time.monotonic()
+        if self._path is None or (self._syncing and not self._syncing.done()):
+            return
+        if self._syncing:
+            self._syncing.result()  # raises if the disk failed
+        self._syncing = self._disk.submit(os.fsync, self._file.fileno())
 
 
-def read_journal(path: Path) -> Measurements:
-    """Every whole probe in a journal."""
+def read_journal(path: Path, mapped: bool = False) -> Measurements:
+    """Every whole probe in a journal.
+
+    `mapped` arrays stay in the file until they are used. Changing them leaves the file as it is.
+    """
     with path.open("rb") as file:
-        try:
-            description = json.loads(file.readline())
-        except ValueError as error:
-            raise InputError(f"{path}: not a metahil journal file") from error
-        check_header(description, "journal", path)
-        layout = Layout.model_validate(description["layout"])
-        records = np.fromfile(file, _record_type(layout))
-    codes = {name: records[f"codes/{name}"] for name in layout.surfaces}
-    columns = {name: records[name].copy() for name in ("response", "time_s", "drift")}
-    return Measurements.described(description, codes=codes, **columns)
+        line = file.readline()
+    try:
+        description = json.loads(line)
+    except ValueError as error:
+        raise InputError(f"{path}: not a metahil journal file") from error
+    check_header(description if isinstance(description, dict) else {}, "journal", path)
+    layout = Layout.model_validate(description["layout"])
+    return Measurements.described(description, **_stored_arrays(path, len(line), layout, mapped))
+
+
+def _stored_arrays(path: Path, start: int, layout: Layout, mapped: bool) -> dict[str, Any]:
+    record = _record_type(layout)
+    whole = (path.stat().st_size - start) // record.itemsize
+    records = np.memmap(path, record, "c", start, (whole,)) if whole else np.empty(0, record)
+    return _arrays(records, layout, copy=not mapped)
+
+
+def _arrays(records: np.ndarray, layout: Layout, copy: bool) -> dict[str, Any]:
+    codes = {name: np.array(records[f"codes/{name}"], copy=copy) for name in layout.surfaces}
+    return {"codes": codes, **{name: np.array(records[name], copy=copy) for name in _COLUMNS}}

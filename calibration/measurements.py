@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 
 from drivers.errors import InputError
-from drivers.layout import Codes, Layout, count, take
+from drivers.layout import Codes, CodesLike, Layout, count, take
 from drivers.stored import check_header, header
 
 # What is known of the phase: all of it; all but one angle for each capture, or for each of its
@@ -19,6 +19,21 @@ Phase = Literal["known", "per capture", "per tone", "power"]
 
 FILE_NAME = "measurements.h5"
 _COLUMNS = ("response", "time_s", "drift")
+
+
+def checked_batch(layout: Layout, codes: CodesLike) -> Codes:
+    """`layout.checked` for a batch, without copying bytes that are valid already."""
+    named = codes if isinstance(codes, dict) else dict.fromkeys(list(layout.surfaces)[:1], codes)
+    ready = {
+        name: array
+        for name, spec in layout.surfaces.items()
+        if isinstance(array := named.get(name), np.ndarray)
+        and (array.dtype, array.shape[1:]) == (np.uint8, spec.shape)
+        and int(array.max(initial=0)) < spec.levels
+    }
+    if len(ready) == len(named) == len(layout.surfaces) and len({*map(len, ready.values())}) == 1:
+        return ready
+    return layout.checked(codes, batch=True)
 
 
 @dataclass(frozen=True)
@@ -35,14 +50,16 @@ class Measurements:
     provenance: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "codes", self.layout.checked(self.codes, batch=True))
+        object.__setattr__(self, "codes", checked_batch(self.layout, self.codes))
         object.__setattr__(self, "response", np.asarray(self.response, np.complex64))
         if self.response.shape != (wanted := (count(self.codes), *self.layout.shape)):
             raise InputError(
                 f"response must have shape [n, tones, rx, tx] = {list(wanted)}, "
                 f"not {list(self.response.shape)}"
             )
-        if not (finite := np.isfinite(self.response)).all():
+        with np.errstate(all="ignore"):
+            plainly_finite = np.isfinite(self.response.sum())  # needs no array of its own
+        if not plainly_finite and not (finite := np.isfinite(self.response)).all():
             raise InputError(f"response at {np.argwhere(~finite)[0].tolist()} is not finite")
 
     def __len__(self) -> int:

@@ -2,12 +2,13 @@
 
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from itertools import tee
 from pathlib import Path
 
 import numpy as np
 
 from calibration.journal import Journal
-from calibration.measurements import Measurements
+from calibration.measurements import Measurements, checked_batch
 from drivers.errors import RunError
 from drivers.layout import Codes, CodesLike, count, take
 from drivers.progress import progress
@@ -35,8 +36,8 @@ class Prober:
         candidates = take(codes, slice(int(np.clip(count(codes) // 64, 1, 8))))
         self.session = Session(bench, candidates, instrument or sounding_instrument(bench))
         self._start_s = bench.clock.now_s()
-        self._noise_power: list[np.ndarray] = []
-        self._taken: list[dict[str, np.ndarray]] = []
+        self._noise_power = np.zeros(bench.layout.rx)  # summed over the probes
+        self._heard = 0
         self.faint = 0  # probes that nulled the channel, and gave no reading
         self.empty = Measurements(
             bench.layout,
@@ -45,61 +46,58 @@ class Prober:
             "per tone" if self.session.path.coherence == "none" else "known",
             provenance=bench.provenance,
         )
+        self._store = Journal(None, self.empty)
 
     def journal(self, path: Path | None) -> AbstractContextManager[Journal | None]:
         """A journal for these probes, if there is a `path` for one."""
         return nullcontext() if path is None else Journal(path, self.empty)
 
     def take(self, indices: np.ndarray, journal: Journal | None = None) -> None:
-        """Measure the patterns at `indices`."""
-        response = np.empty((len(indices), *self.empty.layout.shape), np.complex64)
-        time_s, drift = np.empty(len(indices)), np.empty(len(indices), np.complex64)
-        heard, noise_power = np.zeros(len(indices), bool), np.zeros(self.empty.layout.rx)
-        shots = (Shot(take(self._codes, index)) for index in indices)
+        """Measure the patterns at `indices`. Give every call the same `journal`, or none.
+
+        A journal holds the only copy of the probes, so memory does not grow with them.
+        """
+        self._store = journal or self._store
+        shots, sent = tee(Shot(take(self._codes, index)) for index in indices)
         with progress(f"Sounding {len(indices)} patterns", len(indices)) as tick:
-            for row, reading in enumerate(self.session.run(shots, skip_faint=True)):
+            for reading, shot in zip(self.session.run(shots, skip_faint=True), sent, strict=True):
                 tick()
                 if reading is None:
-                    self.faint += 1
-                    if self.faint > _MAX_FAINT * max(
-                        row + sum(len(t["index"]) for t in self._taken), 50
-                    ):
-                        raise RunError(
-                            "over a fifth of the probes are too faint to read; raise the gains"
-                        )
+                    self._note_faint()
                     continue
-                heard[row], response[row], drift[row] = True, reading.response, reading.drift
-                time_s[row] = reading.time_s - self._start_s
-                noise_power += reading.noise_power
-                if journal:
-                    journal.append(
-                        take(self._codes, indices[row]), response[row], time_s[row], drift[row]
-                    )
-        columns = {"index": indices, "response": response, "time_s": time_s, "drift": drift}
-        self._taken.append({name: values[heard] for name, values in columns.items()})
-        self._noise_power.append(noise_power)
+                time_s = reading.time_s - self._start_s
+                self._store.append(shot.codes, reading.response, time_s, reading.drift)
+                self._noise_power += reading.noise_power
+                self._heard += 1
 
     @property
     def measurements(self) -> Measurements:
-        """Everything so far."""
-        columns = {name: np.concatenate([t[name] for t in self._taken]) for name in self._taken[0]}
-        index = columns.pop("index")
-        noise_power = np.sum(self._noise_power, axis=0) / max(len(index), 1)
+        """Everything so far, in memory."""
+        return self.collected(mapped=False)
+
+    def collected(self, mapped: bool) -> Measurements:
+        """Everything so far. If `mapped`, a journal's probes stay in its file until used."""
+        noise_power = self._noise_power / max(self._heard, 1)
         return replace(
             self.empty,
-            codes=take(self._codes, index),
             noise_power=tuple(noise_power.tolist()) if noise_power.any() else None,
-            **columns,  # type: ignore[arg-type]
+            **self._store.arrays(mapped),
         )
+
+    def _note_faint(self) -> None:
+        self.faint += 1
+        if self.faint > _MAX_FAINT * max(self._heard + self.faint, 50):
+            raise RunError("over a fifth of the probes are too faint to read; raise the gains")
 
 
 def sound(bench: Bench, codes: CodesLike, journal: Path | None = None) -> Measurements:
     """Measure an open bench under each of `codes` `[n, layers, rows, cols]`, with drift taken out.
 
-    A pattern that nulls the channel gives no reading, and is left out.
+    A pattern that nulls the channel gives no reading, and is left out. With a `journal`, the
+    result's arrays are mapped from that file, and take no memory of their own.
     """
-    checked = bench.layout.checked(codes, batch=True)
+    checked = checked_batch(bench.layout, codes)
     prober = Prober(bench, checked)
     with prober.journal(journal) as recorder:
         prober.take(np.arange(count(checked)), recorder)
-    return prober.measurements
+    return prober.collected(mapped=True)
