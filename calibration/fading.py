@@ -10,12 +10,15 @@ from torch import Tensor, nn
 
 from calibration.models.nominal import has_geometry, line_of_sight
 from calibration.stack import Stack
-from calibration.states import States, states_of
+from calibration.states import States, SurfaceState, states_of
 from drivers.errors import InputError
 from drivers.layout import Layout
 from drivers.seeds import derive, stream
 from drivers.settings import Settings
 from drivers.specs import Antennas, SurfaceSettings, SurfaceSpec
+
+MAX_FIELD_VALUES = 2**27  # in one training step: 1 GiB, before the gradients
+_FIELD_VALUES_AT_ONCE = 2**22  # without gradients
 
 
 class FadingSettings(Settings):
@@ -40,7 +43,18 @@ class FadingSettings(Settings):
         )
         if not has_geometry(layout):
             raise InputError("a fading model needs fading.antennas.tx_m and fading.antennas.rx_m")
+        if (values := _field_values(layout)) > MAX_FIELD_VALUES:
+            raise InputError(
+                f"the fading model's {values:,} field values (cells x layers x antennas) "
+                f"pass the limit of {MAX_FIELD_VALUES:,}"
+            )
         return layout
+
+
+def _field_values(layout: Layout) -> int:
+    """What one block keeps for its gradient: each layer's fields, and the links out."""
+    surfaces = layout.surfaces.values()
+    return layout.tones * sum(s.cells * (s.layers * layout.tx + layout.rx) for s in surfaces)
 
 
 class _Route(nn.Module):
@@ -84,6 +98,24 @@ class RiceanModel(nn.Module):
 
     def forward(self, states: States, blocks: int, generator: torch.Generator) -> Tensor:
         """The response `[blocks or 1, tones, rx, tx]`."""
+        apart = blocks if self.fresh else max(len(state.response) for state in states.values())
+        values = _field_values(self.layout)
+        if torch.is_grad_enabled() and apart * values > MAX_FIELD_VALUES:
+            raise InputError(
+                f"{apart} fades or states of this size in one step pass the limit of "
+                f"{MAX_FIELD_VALUES // values}; lower training.batch_size"
+                + (", or set fading.fresh = false" if self.fresh else "")
+            )
+        step = max(1, _FIELD_VALUES_AT_ONCE // values)
+        if torch.is_grad_enabled() or apart <= step:
+            return self._response(states, blocks, generator)
+        pieces = [
+            self._response(_some(states, start, step), min(step, apart - start), generator)
+            for start in range(0, apart, step)
+        ]
+        return torch.cat(pieces)
+
+    def _response(self, states: States, blocks: int, generator: torch.Generator) -> Tensor:
         parts = []
         for name, route in zip(self.layout.surfaces, self.routes, strict=True):
             assert isinstance(route, _Route)
@@ -100,3 +132,11 @@ class RiceanModel(nn.Module):
             (blocks, *sight.shape), dtype=sight.dtype, device=sight.device, generator=generator
         )
         return math.sqrt(1 - self._scattered) * sight + math.sqrt(self._scattered) * draws
+
+
+def _some(states: States, start: int, blocks: int) -> States:
+    """The states of some blocks. One that all blocks share stays as it is."""
+    return {
+        name: s if len(s.response) == 1 else SurfaceState(s.response[start : start + blocks])
+        for name, s in states.items()
+    }

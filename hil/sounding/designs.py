@@ -1,10 +1,13 @@
 """Which patterns to probe with."""
 
+import math
 from collections.abc import Iterator
+from hashlib import blake2b
 from typing import Literal
 
 import numpy as np
 
+from calibration.fitting.contest import MAX_AFFINE_VALUES
 from calibration.fitting.data import Part, parts
 from drivers.errors import InputError
 from drivers.layout import Codes, Layout
@@ -12,7 +15,9 @@ from drivers.seeds import stream
 
 Design = Literal["random", "orthogonal"]
 
-MAX_CODES = 2**30  # probes times cells
+MAX_VALUES = 2**27  # probes times tones times port pairs
+_TRAINED_SHARE = 0.8
+_SPARE_PROBES = 64  # the repeats that sounding adds are trained on too
 
 
 def design(layout: Layout, probes: int, kind: Design, seed: int) -> Codes:
@@ -23,8 +28,7 @@ def design(layout: Layout, probes: int, kind: Design, seed: int) -> Codes:
     """
     specs = layout.surfaces.values()
     sizes = [spec.layers * spec.cells for spec in specs]
-    if probes * sum(sizes) > MAX_CODES:
-        raise InputError(f"{probes} probes of {sum(sizes)} cells pass the limit of 2^30 codes")
+    _require_fittable(layout, probes, sum(sizes))
     levels = np.repeat([spec.levels for spec in specs], sizes).astype(np.uint16)
     if np.log2(levels).sum() < np.log2(probes):
         raise InputError(f"these surfaces have fewer than {probes} distinct patterns")
@@ -35,14 +39,27 @@ def design(layout: Layout, probes: int, kind: Design, seed: int) -> Codes:
     for index, part in enumerate(parts(probes)):
         orthogonal = kind == "orthogonal" and part == Part.TRAIN
         flat[index] = next(rows) if orthogonal else rng.integers(levels)
-        while flat[index].tobytes() in seen:
+        while (digest := blake2b(flat[index].data, digest_size=8).digest()) in seen:
             flat[index] = rng.integers(levels)
-        seen.add(flat[index].tobytes())
+        seen.add(digest)
     pieces = np.split(flat, np.cumsum(sizes)[:-1], axis=1)
     return {
         name: piece.reshape(probes, *spec.shape)
         for (name, spec), piece in zip(layout.surfaces.items(), pieces, strict=True)
     }
+
+
+def _require_fittable(layout: Layout, probes: int, cells: int) -> None:
+    """Refuse now what would otherwise be refused only after hours on the bench."""
+    values = math.prod(layout.shape)
+    most = min(
+        int(MAX_AFFINE_VALUES // cells / _TRAINED_SHARE) - _SPARE_PROBES, MAX_VALUES // values
+    )
+    if probes > most:
+        raise InputError(
+            f"{probes} probes of {cells} cells and {values} values each pass the limit of a fit, "
+            f"which is {max(most, 0)} such probes; lower calibration.probes"
+        )
 
 
 def _hadamard_rows(levels: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:
