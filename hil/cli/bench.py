@@ -1,11 +1,59 @@
 """The commands that look after a bench."""
 
 import time
+from typing import Annotated
 
+import typer
+
+from drivers.errors import InputError
 from drivers.signals import exiting_on_termination
-from hil.cli.app import BenchArgument, Out, Output, Set
+from hil.cli.app import BenchArgument, Out, Output, Seed, Set
 from hil.config import parse_assignments
+from hil.report import facts
 from hil.runs.folder import check_free, new_folder
+
+MAX_CAPTURES = 100_000
+
+
+def doctor(bench: BenchArgument, settings: Set = None) -> Output:
+    """Find out whether a bench works. Exits with 1, and the likely cause, if it does not."""
+    from hil.doctor import diagnose
+
+    diagnosis = diagnose(bench, parse_assignments(settings or ()))
+    data, findings = diagnosis.summary(), diagnosis.findings
+    rows = [(f.status, f"{f.check}, {f.subject}", f.result) for f in findings]
+    lines = [f"Warning: {finding}" for finding in findings if finding.status == "warning"]
+    return Output(
+        data,
+        {"The bench works" if diagnosis.ok else "The bench has a fault": rows},
+        [*lines, f"Source: {facts.source(data)}"],
+        "\n".join(map(str, diagnosis.failures)) or None,
+    )
+
+
+def capture(
+    bench: BenchArgument,
+    probes: Annotated[int, typer.Option(min=1, max=MAX_CAPTURES, help="Random patterns.")] = 20,
+    settings: Set = None,
+    seed: Seed = 0,
+    out: Out = None,
+) -> Output:
+    """Record the radio's raw samples under random patterns, as SigMF."""
+    from hil.bench import Bench
+    from hil.export import export_captures
+    from hil.sounding.designs import design
+
+    check_free(out)
+    rig = Bench(bench, parse_assignments(settings or ()), opening=f"capture {seed}")
+    if rig.receiver is None:
+        raise InputError(f"{rig.name} has no radios, so it gives no IQ samples")
+    codes = design(rig.layout, probes, "random", seed)
+    with rig:
+        folder = new_folder(out, "capture")
+        written = export_captures(rig, codes, folder)
+    data = {"out": str(folder), "captures": len(written), "provenance": rig.provenance}
+    lines = [f"Wrote {len(written)} captures to {folder}", f"Source: {facts.source(data)}"]
+    return Output(data, lines=lines)
 
 
 def emulate(bench: BenchArgument, settings: Set = None, out: Out = None) -> None:
@@ -24,4 +72,8 @@ def emulate(bench: BenchArgument, settings: Set = None, out: Out = None) -> None
             pass
 
 
-COMMANDS = (emulate,)
+COMMANDS = (
+    doctor,
+    capture,
+    emulate,
+)

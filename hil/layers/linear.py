@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from calibration.fitting.scoring import decibels
 from calibration.states import SurfaceState
 from calibration.twin import Twin
-from drivers.errors import InputError
+from drivers.errors import InputError, RunError
 from drivers.layout import Layout
 from hil.channels.seam import Channel
 from hil.layers.search import Reach, find_states
@@ -84,8 +84,8 @@ class OtaLinear(nn.Linear):
         ascending, order = products.sort()
         needed = (ascending.cumsum(0) > _NEGLIGIBLE * products.sum())[order.argsort()]
         reach = Reach.of(twin, seed)
-        if reach.floor > reach.peak:
-            raise InputError(
+        if reach.floor > reach.peak / 2:
+            raise RunError(
                 "the surface moves the channel by little more than the noise and the twin's error, "
                 "so it cannot carry weights; run `metahil doctor`, or calibrate with more probes"
             )

@@ -1,0 +1,77 @@
+"""The order of the checks."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+
+from drivers.errors import MetahilError, RunError
+from drivers.progress import log
+from drivers.threads import one_blas_thread
+from hil import config
+from hil.bench import Bench
+from hil.doctor import devices, levels, phase, surfaces
+from hil.doctor.findings import Diagnosis, Finding
+from hil.doctor.meter import Meter, waiting
+from hil.link.reading import FrameError
+from hil.link.session import Instrument
+
+
+def diagnose(bench: config.Source | Bench, overrides: config.Overrides | None = None) -> Diagnosis:
+    """Open a bench, examine it, and close it. Only a wrong bench file raises an error."""
+    if not isinstance(bench, Bench):
+        bench = Bench(bench, overrides, opening="doctor")
+    elif overrides:
+        raise TypeError("a Bench already has its settings; give it the overrides")
+    findings: list[Finding] = []
+    with ExitStack() as opened:
+        try:
+            opened.enter_context(bench)
+        except MetahilError as error:
+            findings += devices.roll_call(bench, error)
+        else:
+            findings += devices.answers(bench)
+            try:
+                with opened.pop_all(), one_blas_thread():
+                    for finding in _examine(bench):  # one by one, so that an error loses none
+                        findings.append(finding)
+            except RunError as error:
+                stopped = Finding("completion", bench.name, "the checks stopped early")
+                findings.append(stopped.judged(str(error), failed=True))
+    return Diagnosis(tuple(findings), bench.provenance, bench.elapsed_s)
+
+
+def _examine(bench: Bench) -> Iterator[Finding]:
+    log.info("Writing patterns")
+    for name in bench.surfaces:
+        yield devices.write_rate(bench, name)
+    present: dict[Instrument, object] = {"radio": bench.receiver, "analyzer": bench.analyzer}
+    for instrument, device in present.items():
+        if device:
+            log.info("Measuring through the %s", instrument)
+            yield from _through(bench, instrument)
+            bench.mute()
+    if not bench.check():
+        lost = Finding("boards", ", ".join(bench.surfaces), "a pattern was lost during the checks")
+        yield lost.judged(devices.UNRELIABLE, failed=True)
+
+
+def _through(bench: Bench, instrument: Instrument) -> Iterator[Finding]:
+    # Until the settling time is known, the file's own may spoil every other check.
+    patient_s = max(surfaces.PATIENT_S, *(s.settle_s for s in bench.surfaces.values()))
+    try:
+        with waiting(bench, patient_s):
+            meter = Meter(bench, instrument)
+    except FrameError as error:
+        yield levels.no_signal(bench, instrument, error)
+        return
+    moving = True
+    for name in bench.surfaces:
+        effects = list(surfaces.effects(meter, name, patient_s))
+        yield from effects
+        if all(finding.status == "failed" for finding in effects):
+            moving = False
+            continue
+        yield (settled := surfaces.settling(meter, name))
+        patient_s = max(patient_s, settled.values["settling_s"] or 0)
+    with waiting(bench, patient_s):
+        yield from levels.levels(meter, moving)
+        yield from phase.coherence(meter)
