@@ -3,7 +3,7 @@
 import json
 import socket
 from collections.abc import Collection
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -21,8 +21,10 @@ from drivers.remote.shapes import keys_of
 from drivers.settings import parse
 from drivers.signals import deferring_signals
 from hil import config
+from hil.bench import Bench
 from hil.bench.file import DEVICE_TABLES, BenchFile
 from hil.bench.lock import owning
+from hil.bench.rehearsal import TwinRoom
 
 ADDRESS = "127.0.0.1:5730"
 LEASE_S = 3.0
@@ -74,12 +76,10 @@ class Node:
     def __enter__(self) -> Self:
         with ExitStack() as started:
             started.enter_context(owning(self._entries))
-            for device in self.devices.values():
+            for name, device in self.devices.items():
                 if isinstance(device, Emitter):  # a killed node may have left it on the air
-                    try:
-                        device.open()
-                    finally:
-                        device.close()
+                    with closing(self.devices[name]) as emitter:
+                        emitter.open()
             self._server.start()
             started.callback(self._server.stop)
             self._exit = started.pop_all()
@@ -118,14 +118,18 @@ class Node:
         context = Context(self.file.bench.frequency_hz, self.file.antennas, document.folder)
         if not self.file.simulated and self.file.simulation is None:
             return context
-        parse(BenchFile, document.tables, self.name)
+        Bench(document)  # a room needs a whole bench
         if len(self._entries) < len(self.file.devices()):
             raise InputError(
                 f"{self.name}: simulated devices share one room, so one node serves them all; "
                 "to spread them over several, serve the bench that `metahil emulate` writes"
             )
         table = {**(self.file.simulation or {}), "driver": registry.SIMULATED}
-        world, effects = registry.resolve("simulation", table, self.name, "simulation")
+        resolved: tuple[Any, Any] = registry.resolve("simulation", table, self.name, "simulation")
+        world, effects = resolved
+        if effects.twin is not None:
+            room = TwinRoom(document.folder / effects.twin, effects.twin_loss_db)
+            context = replace(context, room=room)
         # On the host's clock, since the client waits in real time.
         return replace(context, simulation=world(self.name, effects, context, context.clock))
 

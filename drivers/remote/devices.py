@@ -66,7 +66,7 @@ class _Remote:
         keys = None
         if settings.key is not None:
             keys = read_keys(ClientKeys, context.folder / Path(settings.key).expanduser())
-        self._connection = connection = Connection(
+        connection = Connection(
             self.name,
             settings.device or self.name,
             Endpoint.of(settings.address),
@@ -79,14 +79,13 @@ class _Remote:
             for _ in range(_CLOCK_EXCHANGES):
                 lease_s = connection.call("time")[0].value
             connection.keep(lease_s)
+            self._connection = connection
             # The devices of one bench share a context, and so count as one client.
             client = f"{_PROCESS} {os.getpid()} {id(context)}"
-            self._facts = connection.call("open", client=client, holder=this_process())[0].value
+            self._facts = self._call("open", client=client, holder=this_process())[0].value
             self._verify()
-        except BaseException as error:
-            if isinstance(error, NodeLost):
-                self._disconnect()
-            with contextlib.suppress(DeviceError):
+        except BaseException:
+            with contextlib.closing(connection), contextlib.suppress(DeviceError):
                 self.close()
             raise
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from drivers.contracts import Emitter
-from drivers.errors import DeviceError, InputError, MetahilError
+from drivers.errors import InputError
 from drivers.progress import log
 from drivers.remote import wire
 from drivers.remote.shapes import keys_of
@@ -30,7 +30,8 @@ class Served:
         self.kind, self.device = kind, device
         self._frequency_hz, self._facts = frequency_hz, facts
         self._methods = [method for method in _METHODS[kind] if hasattr(device, method)]
-        self._retuned = self._sending = self._cut_off = False
+        self._retuned = self._cut_off = False
+        self._waveform: np.ndarray | None = None  # what the client believes to be on the air
 
     def perform(
         self, request: wire.Request, array: np.ndarray | None, now_s: float
@@ -53,7 +54,7 @@ class Served:
         arguments = [given for given in (array, request.value) if given is not None]
         result = getattr(self.device, method)(*arguments)
         if method in ("transmit", "mute"):
-            self._sending, self._cut_off = method == "transmit", False
+            self._waveform, self._cut_off = array, False
         if method == "sweep":
             return None, np.asarray(result, complex)
         return bool(result) if method == "check" else None, None
@@ -61,7 +62,7 @@ class Served:
     def silence(self) -> None:
         """Mute the device of a client that is no longer heard, or failing that, close it."""
         if isinstance(self.device, Emitter):
-            self._cut_off = self._sending
+            self._cut_off = self._waveform is not None
             try:
                 self.device.mute()
             except Exception as error:
@@ -72,7 +73,7 @@ class Served:
         """Close the device when there is no client to tell of a failure."""
         try:
             self.device.close()
-        except MetahilError as error:
+        except Exception as error:
             log.error("%s", error)
 
     def _open(self) -> dict[str, Any]:
@@ -80,7 +81,7 @@ class Served:
         self.device.open()
         if self._retuned:  # a driver keeps its frequency, and the last client's is not this one's
             self.device.tune(self._frequency_hz)
-        self._retuned = self._sending = self._cut_off = False
+        self._retuned, self._cut_off, self._waveform = False, False, None
         return {
             "kind": self.kind,
             "frequency_hz": self._frequency_hz,
@@ -91,9 +92,10 @@ class Served:
         }
 
     def _capture(self, count: int, now_s: float) -> tuple[dict[str, Any], np.ndarray]:
-        if self._cut_off:
-            raise DeviceError("it muted the transmitter while this client was silent")
         wire.check_size(count * self.device.spec.rx * wire.SAMPLE.itemsize)
+        if self._cut_off:  # the client is back, and would take the silence for the channel
+            self.device.transmit(self._waveform)
+            self._cut_off = False
         capture = self.device.capture(count)
         time_s = now_s if capture.time_s is None else float(capture.time_s)
         facts = {"overflow": bool(capture.overflow), "time_s": time_s}

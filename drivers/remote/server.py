@@ -117,7 +117,10 @@ class Server:
                     self._admit(self._gate.recv_multipart())
                 if self._replies in ready:
                     self._router.send_multipart(self._replies.recv_multipart(copy=False))
-                if self._router in ready:
+                # After a stall of our own, the heartbeats that wait count before any lease ends.
+                for _ in range(_QUEUED_MESSAGES * len(self._slots)):
+                    if not self._router.poll(0):
+                        break
                     peer, message, *_ = self._router.recv_multipart()
                     self._receive(peer, message)
                 self._expire()
