@@ -52,6 +52,8 @@ def cluster(address: str) -> Iterator[Runner]:
             try:
                 outcome = future.result()
             except Exception as error:
+                if client.status != "running":
+                    raise RunError(f"the Dask scheduler at {address} was lost") from error
                 outcome = failure(error)
             future.release()
             yield futures.pop(future), outcome

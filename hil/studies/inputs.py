@@ -1,14 +1,17 @@
 """The files that trials read. Each is read once, named by its content, and travels with its job."""
 
 import hashlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from drivers.errors import InputError
 
 MAX_BYTES = 2 * 2**30
+TWIN_NAME = "twin.safetensors"  # `calibration.twin` would bring torch into every Dask worker
 # The keys, of an experiment or a bench file, whose value is a path from that file's folder.
-FILE_KEYS = ("cell_table", "true_cell_table")
+# Where the path is a folder, the one file that is read from it follows.
+FILE_KEYS = {"cell_table": "", "true_cell_table": "", "twin": TWIN_NAME}
 
 # A job's files: the digest of each, by its path in the job's own folder.
 Files = dict[str, str]
@@ -17,6 +20,15 @@ Files = dict[str, str]
 def names_a_file(key: str, value: Any) -> bool:
     """Whether a setting, by its plain or dotted key, is a path."""
     return isinstance(value, str) and key.lower().rpartition(".")[2] in FILE_KEYS
+
+
+def with_paths(tables: Any, change: Callable[[str, str], str], key: str = "") -> Any:
+    """A copy of `tables` in which `change` has been given each path, after its key."""
+    if isinstance(tables, dict):
+        return {name: with_paths(value, change, name.lower()) for name, value in tables.items()}
+    if isinstance(tables, list):
+        return [with_paths(value, change, key) for value in tables]
+    return change(key, tables) if names_a_file(key, tables) else tables
 
 
 class Inputs:
@@ -40,18 +52,16 @@ class Inputs:
             self.content[self._digests[path]] = content
         return self._digests[path]
 
-    def packed(self, tables: Any, folder: Path, files: Files, key: str = "") -> Any:
+    def packed(self, tables: Any, folder: Path, files: Files) -> Any:
         """`tables` with each path replaced by one in the job's folder, which `files` gains."""
-        if isinstance(tables, dict):
-            return {k: self.packed(value, folder, files, k) for k, value in tables.items()}
-        if isinstance(tables, list):
-            return [self.packed(value, folder, files, key) for value in tables]
-        if not names_a_file(key, tables):
-            return tables
-        digest = self.add(folder / tables)
-        name = digest + Path(tables).suffix
-        files[name] = digest
-        return name
+
+        def pack(key: str, value: str) -> str:
+            inner = FILE_KEYS[key]
+            digest = self.add(folder / value / inner)
+            files[f"{digest}/{inner}" if inner else digest] = digest
+            return digest
+
+        return with_paths(tables, pack)
 
     def tree(self, folder: Path, under: str) -> Files:
         """Every file below `folder`, to be laid out below `under`."""

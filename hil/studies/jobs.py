@@ -14,7 +14,7 @@ import hil
 from drivers.errors import MetahilError, RunError
 from drivers.progress import quietly
 from hil.config import Document
-from hil.studies.inputs import Files
+from hil.studies.inputs import Files, with_paths
 
 DATA, TWIN = "data", "twin"  # folders among a job's files
 
@@ -68,10 +68,10 @@ def execute(job: Job, content: Mapping[str, bytes], out: Path) -> None:
         for name, digest in job.files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content[digest])
-        bench = replace(job.bench, folder=folder) if job.bench else None
+        bench = _unpacked(job.bench, folder) if job.bench else None
         if job.experiment:
             hil.run(
-                replace(job.experiment, folder=folder),
+                _unpacked(job.experiment, folder),
                 bench,
                 twin=folder / TWIN if (folder / TWIN).is_dir() else None,
                 overrides={"experiment.seed": job.seed},
@@ -84,6 +84,11 @@ def execute(job: Job, content: Mapping[str, bytes], out: Path) -> None:
             assert bench is not None
             overrides = {f"calibration.{k}": v for k, v in (job.calibration or {}).items()}
             hil.calibrate(bench, seed=job.seed, overrides=overrides, out=out, device=job.device)
+
+
+def _unpacked(document: Document, folder: Path) -> Document:
+    # It keeps its own folder for what must never travel, such as a remote device's secret key.
+    return replace(document, tables=with_paths(document.tables, lambda _, name: str(folder / name)))
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from hil.studies.means import Mean
 _MARKERS = "osD^vP"
 _DASHES = ("-", "--", ":", "-.")
 _MAX_LEGEND = 24
+_MAX_TICKS = 10
 
 
 def write_study_report(study: Study, path: Path | None = None) -> Path:
@@ -111,7 +112,7 @@ def _grouped(means: Sequence[Mean], axes: Sequence[str]) -> dict[str, list[Mean]
 
 def _quantity(names: Sequence[str]) -> str:
     stems = dict.fromkeys(name.partition(".")[0] for name in names)
-    return names[0] if len(names) == 1 else ", ".join(stems)
+    return names[0].replace(".", ", ") if len(names) == 1 else ", ".join(stems)
 
 
 def _in_percent(name: str) -> bool:
@@ -172,6 +173,9 @@ def _draw(
     drawn = axes.dataLim
     if plot.log_x and numeric and drawn.xmax > 0:
         axes.set_xscale("log")
+        if not plot.against and len(values) <= _MAX_TICKS and min(values) > 0:
+            axes.set_xticks(values, ticks)
+            axes.set_xticks([], minor=True)
     if plot.log_y and drawn.ymax > 0:
         axes.set_yscale("log")
     axes.set_xlabel(label(plot.x_label or plot.against or axis))

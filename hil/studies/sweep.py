@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from calibration import twin as twin_files
 from drivers.errors import InputError
 from drivers.progress import log, progress
 from drivers.signals import deferring_signals, exiting_on_termination
@@ -18,7 +17,7 @@ from hil.runs.folder import check_free
 from hil.studies.cluster import check_address, cluster
 from hil.studies.file import Grid, described
 from hil.studies.folder import STUDY_FILE, Study
-from hil.studies.inputs import Inputs
+from hil.studies.inputs import TWIN_NAME, Inputs
 from hil.studies.jobs import Job, Outcome, execute, failure, releases
 from hil.studies.pool import Runner, default_workers, local
 from hil.studies.report import write_study_report
@@ -124,7 +123,7 @@ class _Work:
                 self.errors[job.key] = f"its calibration failed: {self.errors[calibration.key]}"
                 continue
             if calibration:
-                twin = self._study.run_folder(calibration.key) / twin_files.FILE_NAME
+                twin = self._study.run_folder(calibration.key) / TWIN_NAME
                 job = replace(job, files=job.files | {TWIN_FILE: self._inputs.add(twin)})
             ready.append((trial, job))
         self._all("Running trials", ready, runner)

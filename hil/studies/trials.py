@@ -10,7 +10,6 @@ from typing import Any
 
 import pooch
 
-from calibration import twin as twin_files
 from drivers.errors import InputError
 from drivers.progress import progress
 from hil import config
@@ -18,10 +17,10 @@ from hil.bench import Bench
 from hil.bench.file import DEVICE_TABLES
 from hil.loop.plan import Plan
 from hil.studies.file import Grid, Point, described
-from hil.studies.inputs import Files, Inputs
+from hil.studies.inputs import TWIN_NAME, Files, Inputs
 from hil.studies.jobs import DATA, TWIN, Job, releases
 
-TWIN_FILE = f"{TWIN}/{twin_files.FILE_NAME}"
+TWIN_FILE = f"{TWIN}/{TWIN_NAME}"
 
 
 @dataclass(frozen=True)
@@ -56,8 +55,7 @@ class _Maker:
     ) -> None:
         self._grid, self._inputs, self._data_dir, self._device = grid, inputs, data_dir, device
         self._releases = releases()
-        self._read, self._twin = cache(config.read), cache(twin_files.load_twin)
-        self._tree = cache(inputs.tree)
+        self._read, self._tree = cache(config.read), cache(inputs.tree)
 
     def trials(self, point: Point) -> list[Trial]:
         sources, folder = point.sources, self._grid.document.folder
@@ -68,11 +66,11 @@ class _Maker:
             point.overrides,
             self._data_dir,
             "cpu",  # the device may exist only on the workers
-            self._twin(twin) if twin else None,
+            twin,
         )
         files = self._data(plan.experiment.file.data.name)
         if twin:
-            files[TWIN_FILE] = self._inputs.add(twin / twin_files.FILE_NAME)
+            files[TWIN_FILE] = self._inputs.add(twin / TWIN_NAME)
         experiment, settings = self._packed(
             plan.experiment.document, plan.experiment.resolved(), files
         )
@@ -105,7 +103,7 @@ class _Maker:
         self, document: config.Document, resolved: dict[str, Any], files: Files
     ) -> tuple[config.Document, dict[str, Any]]:
         tables, settings = self._inputs.packed([document.tables, resolved], document.folder, files)
-        return config.Document(tables, document.name, Path()), settings
+        return replace(document, tables=tables), settings
 
     def _job(
         self,

@@ -118,6 +118,14 @@ def test_a_stored_twin_travels_and_nothing_is_calibrated(tmp_path, ran):
     (row,) = hil.sweep(path, out=tmp_path / "out").rows
     assert (len(ran), row["twin.nmse_db"]) == (1, twin["twin"]["nmse_db"])
 
+    rehearsal = rig.write_study(
+        tmp_path, study={"bench": SMALL_BENCH, "twin": "twin"}, settings={"simulation.twin": "twin"}
+    )
+    inputs = Inputs()
+    (trial,) = checked_trials(Grid.load(rehearsal), inputs, None, "cpu")
+    shutil.rmtree(twin.path)
+    assert outcome_of(trial.job, inputs.content).error is None
+
 
 def test_trials_on_instruments_run_in_turn_in_this_process(tmp_path, ran, mocker):
     opened = mocker.spy(hil.Bench, "__enter__")
