@@ -111,7 +111,8 @@ def _burst(meter: Meter) -> Finding:
     expected = np.einsum("trx,utx->utr", reading.response, sent)
     error_power = power(reading.symbols - expected)
     error_db = ratio_db(error_power, power(expected))
+    noise_power = float(np.mean(meter.noise_powers))  # distortion would inflate this frame's own
     result = f"{uses} symbols arrive with an error of {error_db:.1f} dB"
     return Finding("burst", "radio", result, {"error_db": error_db}).judged(
-        advice, failed=error_db > _BURST_ERROR_DB and error_power > 4 * reading.noise_power.mean()
+        advice, failed=error_db > _BURST_ERROR_DB and error_power > 4 * noise_power
     )

@@ -1,5 +1,6 @@
 """Any linear layer on one antenna pair: one surface state for each weight."""
 
+import math
 from typing import Self
 
 import torch
@@ -15,7 +16,7 @@ from hil.layers.search import Reach, find_states
 from hil.layers.surfaces import SurfaceWeights
 
 MAX_CODES = 2**26  # weights times cells
-_WEIGHTS_AT_ONCE = 512
+_WEIGHTS_AT_ONCE = 96  # their bursts are padded to one length
 _NEGLIGIBLE = 10 ** (-27 / 10)  # of the products' power, in the weights that are left out
 
 
@@ -23,9 +24,9 @@ class OtaLinear(nn.Linear):
     """`nn.Linear`, with its multiplications done by the channel.
 
     Inputs are paired into complex symbols. For each complex weight the surface takes a state whose
-    response is that weight, the whole batch is sent under it, spread over the tones, and the
-    receiver adds the results. Call `realise` once the weights are trained, then set `channel`;
-    without one, the layer is an ordinary digital one.
+    response is that weight, the whole batch but its zeros is sent under it, spread over the tones,
+    and the receiver adds the results. Call `realise` once the weights are trained, then set
+    `channel`; without one, the layer is an ordinary digital one.
     """
 
     profile: Tensor  # complex [tones]: the response that stands for a weight of 1
@@ -118,24 +119,32 @@ class OtaLinear(nn.Linear):
         samples = self._paired(inputs.reshape(-1, self.in_features))
         if not samples.any():  # every product is 0, and there is no power to scale
             return super().forward(inputs)
-        # [pairs, uses, tones], at one scale that keeps the strongest input within the power limit.
-        columns = nn.functional.pad(samples.T, (0, -len(samples) % tones)).unflatten(1, (-1, tones))
-        columns = columns / (peak := columns.detach().abs().max())  # so that squares stay finite
-        strongest = columns.detach().abs().square().mean((1, 2)).max().sqrt()
+        peak = samples.detach().abs().max()  # divided out, so that squares stay finite
+        columns = nn.functional.pad(samples.T, (0, -len(samples) % tones)) / peak
+        # Zeros take no air time, unless their gradient is wanted. `places` lists the others first.
+        present = (columns != 0) | columns.requires_grad
+        places, lengths = (~present).byte().argsort(dim=1, stable=True), present.sum(1)
+        # One scale for all, which keeps the strongest input within the power limit.
+        strongest = (columns.detach().abs().square().sum(1) / lengths.clamp_min(1)).max().sqrt()
         gain = 10 ** (self.power_db / 20) / strongest
         port = nn.functional.one_hot(self.pair[1], channel.layout.tx)
-        states = self.surfaces()
-        total = columns.new_zeros(self.out_features, *columns.shape[1:])
-        for index in self.sent.nonzero()[:, 0].split(_WEIGHTS_AT_ONCE):
+        states, lengths = self.surfaces(), lengths.repeat(self.out_features) * self.sent
+        total = columns.real.new_zeros(self.out_features, columns.shape[1])
+        longest_first = lengths.argsort(descending=True, stable=True)[: lengths.count_nonzero()]
+        for start in range(0, len(longest_first), _WEIGHTS_AT_ONCE):
+            index = longest_first[start : start + _WEIGHTS_AT_ONCE]
+            row, pair = index[:, None] // self.pairs, index[:, None] % self.pairs
+            place = places[pair[:, 0], : math.ceil(int(lengths[index[0]]) / tones) * tones]
+            symbols = gain * columns[pair, place].unflatten(1, (-1, tones))
             some = {
                 name: SurfaceState(state.response[index], state.codes[index])
                 for name, state in states.items()
                 if state.codes is not None
             }
-            symbols = gain * columns[index % self.pairs]
             received = channel(some, symbols[..., None] * port)[..., rx]
-            total = total.index_add(0, index // self.pairs, received - self.static * symbols)
-        outputs = (total / (gain * self.profile)).real.flatten(1).T[: len(samples)] * peak
+            products = ((received - self.static * symbols) / self.profile).real.flatten(1)
+            total.index_put_((row, place), products * present[pair, place], accumulate=True)
+        outputs = total.T[: len(samples)] / gain * peak
         outputs = outputs.reshape(*inputs.shape[:-1], self.out_features).to(inputs.dtype)
         return outputs if self.bias is None else outputs + self.bias
 

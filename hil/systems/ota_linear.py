@@ -31,12 +31,12 @@ class LinearClassifier(System):
     needs_twin = True
     in_the_air = "every product of a complex weight and a pair of inputs"
     in_software = (
-        "subtracting the mean input, undoing the link's gain and drift, subtracting a static path "
-        "that the surface cannot cancel, adding the products up, the bias, and picking the largest "
-        "score"
+        "leaving out zero inputs and negligible weights, undoing the link's gain and drift, "
+        "subtracting a static path that the surface cannot cancel, adding the products up, the "
+        "bias, and picking the largest score"
     )
     mean: Tensor
-    variance: Tensor
+    input_power: Tensor
 
     def __init__(
         self, settings: LinearSettings, layout: Layout, task: Task, continuous: bool = False
@@ -44,16 +44,21 @@ class LinearClassifier(System):
         super().__init__(settings, layout, task)
         self.layer = OtaLinear(task.features, len(task.classes), layout)
         self.layer.power_db = settings.power_db
-        # Centred inputs spend no power, and no weight error, on what all samples share.
-        pieces = (piece.double() * task.train.scale for piece in task.train.inputs.split(1024))
-        sums = sum(torch.stack([piece.sum(0), piece.square().sum(0)]) for piece in pieces)
-        mean, square = torch.as_tensor(sums).flatten(1) / len(task.train)
-        self.register_buffer("mean", mean.float())
-        self.register_buffer("variance", (square - mean.square()).clamp_min(0).float())
+        sums, filled = torch.zeros(2, task.features, dtype=torch.float64), 0
+        for piece in task.train.inputs.flatten(1).split(1024):
+            values = piece.double() * task.train.scale
+            sums += torch.stack([values.sum(0), values.square().sum(0)])
+            filled += int(nn.functional.max_pool1d(values.abs(), 2, ceil_mode=True).count_nonzero())
+        self.register_buffer("mean", (sums[0] / len(task.train)).float())
+        self.register_buffer("input_power", (sums[1] / len(task.train)).float())
+        self._density = filled / len(task.train) / self.layer.pairs  # of symbols that are not 0
 
     def forward(self, inputs: Tensor, channel: Channel) -> Tensor:
-        centred = inputs.flatten(1) - self.mean
-        return self.layer.over(channel, centred) if self.layer.realised else self.layer(centred)
+        # Centring helps training. As a part of the bias, it leaves the inputs' zeros unsent.
+        layer, flat = self.layer, inputs.flatten(1)
+        if not layer.realised:
+            return layer(flat - self.mean)
+        return layer.over(channel, flat) - layer.realised_weight @ self.mean
 
     def receiver_parameters(self) -> Iterator[nn.Parameter]:
         return iter([self.layer.bias])
@@ -61,11 +66,11 @@ class LinearClassifier(System):
     def commit(self, twin: Twin, seed: int) -> dict[str, Any]:
         layer = self.layer
         return {
-            "weight_error_db": layer.realise(twin, seed, self.variance),
+            "weight_error_db": layer.realise(twin, seed, self.input_power),
             "complex_weights": len(layer.sent),
             "weights_sent": int(layer.sent.sum()),
             "static_path": f"cancelled in {'software' if layer.static.any() else 'the air'}",
         }
 
     def traffic(self, samples: int) -> tuple[int, int]:
-        return self.surfaces.count, math.ceil(samples / self.layout.tones)
+        return self.surfaces.count, math.ceil(samples * self._density / self.layout.tones)

@@ -171,3 +171,17 @@ def test_the_example():
     digital, over_the_air = main(PAIR)
     assert digital > 0.95
     assert over_the_air > digital - 0.02
+
+
+def test_zeros_take_no_air_time(twin):
+    linear, inputs = nn.Linear(60, 8), torch.randn(200, 60)
+    inputs[torch.rand(200, 60) > torch.linspace(0, 0.2, 60)] = 0
+    layer, air, sizes = OtaLinear.from_linear(linear, twin), TwinChannel(twin), []
+
+    def counting(states, symbols):
+        sizes.append(symbols.numel())
+        return air(states, symbols)
+
+    counting.layout, layer.channel = air.layout, counting
+    assert error_db(layer, linear, inputs) < -20
+    assert sum(sizes) < 0.4 * 200 * layer.sent.sum()
