@@ -93,7 +93,7 @@ def fit(
         noise_floor_db=scoring.noise_floor_db(measurements),
         candidates={entry.name: entry.error_db for entry in tried},
         curve=tuple(curve or ()),
-        stuck_cells=scoring.stuck_cells(fitted) if trusted else {},
+        stuck_cells=scoring.stuck_cells(fitted, winner.error_db) if trusted else {},
         geometry=scoring.geometry(fitted),
         notes=tuple(notes),
         outliers=int(wrong.sum()),

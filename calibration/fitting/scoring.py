@@ -14,7 +14,7 @@ from calibration.states import SurfaceState, states_of
 from drivers.layout import take
 from drivers.seeds import stream
 
-_STUCK_BELOW = 10 ** (-15 / 10)  # of the influence of a cell's neighbours
+_STUCK_RANGE_DB = (-26.0, -15.0)  # against the influence of a cell's neighbours
 _INFLUENCE_PATTERNS = 64
 
 
@@ -85,10 +85,14 @@ def influence(model: Model) -> dict[str, np.ndarray]:
     return {name: power / _INFLUENCE_PATTERNS for name, power in total.items()}
 
 
-def stuck_cells(model: Model) -> dict[str, list[Any]]:
-    """The `(layer, row, col)` of each cell that matters far less than those around it."""
+def stuck_cells(model: Model, error_db: float) -> dict[str, list[Any]]:
+    """The `(layer, row, col)` of each cell that matters far less than those around it.
+
+    The better the twin, the lower the threshold, so that a cell in a fade is not taken for stuck.
+    """
+    share = 10 ** (np.clip(error_db + 4, *_STUCK_RANGE_DB) / 10)
     return {
-        name: np.argwhere(power < _STUCK_BELOW * median_filter(power, (1, 3, 3))).tolist()
+        name: np.argwhere(power < share * median_filter(power, (1, 3, 3))).tolist()
         for name, power in influence(model).items()
     }
 

@@ -8,14 +8,13 @@ from typing import Any
 
 from drivers.delimited import write_table
 from drivers.errors import InputError
-from drivers.stored import VERSIONS, check_header, write_new, write_whole
+from drivers.stored import check_header, write_new, write_whole
 from hil.report import facts
 from hil.runs.folder import Run, new_folder
 from hil.studies.file import shown
 from hil.studies.means import Mean, figures_of, means_of
 
 STUDY_FILE = "study.json"
-VERSIONS.setdefault("study", 1)
 
 
 class Study:
