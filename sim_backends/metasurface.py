@@ -40,6 +40,7 @@ class Metasurface:
         wavenumber = 2 * np.pi * frequency_hz / SPEED_OF_LIGHT_M_S
         self.coupling = _coupling(spec, wavenumber, effects, stream(seed, name, "coupling"))
         self._coupling_norm = effects.coupling_norm
+        self._single = None if self.coupling is None else self.coupling.astype(np.complex64)
         self._hops_by_band: dict[bytes, list[np.ndarray]] = {}
 
     def scatter(self, codes: np.ndarray, field: np.ndarray, offsets_hz: np.ndarray) -> np.ndarray:
@@ -54,7 +55,7 @@ class Metasurface:
             if self.coupling is not None:
                 # The outgoing wave b obeys b = load (a + S b), with every order of scattering.
                 columns = field.transpose(1, 0, 2).reshape(cells, -1)
-                solved = _scattered(load, self.coupling[layer], columns, self._coupling_norm)
+                solved = self._scattered(layer, load, columns)
                 field = solved.reshape(cells, len(offsets_hz), -1).transpose(1, 0, 2)
         return field
 
@@ -78,18 +79,20 @@ class Metasurface:
         # Sampling the kernel at a small gap gives gain that no passive stack has.
         return hop / max(1.0, np.linalg.norm(hop[len(hop) // 2], 2))
 
-
-def _scattered(
-    load: np.ndarray, coupling: np.ndarray, first: np.ndarray, norm: float
-) -> np.ndarray:
-    """Solve `b = first + load * (coupling @ b)`, by its series where that is the faster way."""
-    if norm * np.abs(load).max() > 0.5 or first.shape[1] > len(load) / 12:
-        return np.linalg.solve(np.eye(len(load)) - load * coupling, first)
-    total, term, negligible = first.copy(), first, 1e-12 * np.vdot(first, first).real
-    while np.vdot(term, term).real > negligible:
-        term = load * (coupling @ term)
-        total += term
-    return total
+    def _scattered(self, layer: int, load: np.ndarray, first: np.ndarray) -> np.ndarray:
+        """Solve `b = first + load * (coupling @ b)`, by its series where that is the faster way."""
+        assert self.coupling is not None
+        assert self._single is not None
+        if self._coupling_norm * np.abs(load).max() > 0.5 or first.shape[1] > len(load) / 12:
+            return np.linalg.solve(np.eye(len(load)) - load * self.coupling[layer], first)
+        # The series stops 120 dB down, which is well above its rounding in single precision.
+        size = np.linalg.norm(first) or 1.0
+        term, load = (first / size).astype(np.complex64), load.astype(np.complex64)
+        echoes = np.zeros_like(term)
+        while np.vdot(term, term).real > 1e-12:
+            term = load * (self._single[layer] @ term)
+            echoes += term
+        return first + size * echoes
 
 
 def _cells(
