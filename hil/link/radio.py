@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -91,14 +92,12 @@ class RadioLink:
 
     def exchange(self, symbols: np.ndarray | None = None) -> Reading:
         """Sound the channel, and send `symbols` `[uses, tones, tx]` if there are any."""
-        return self._attempt(symbols, lambda *capture: self._audible(self._read(*capture)))
+        return self._attempt(symbols, lambda *capture: self._audible(self._read((0, 0), *capture)))
 
     def listen(self, symbols: np.ndarray | None, position: Position) -> Reading | None:
         """An exchange with the switches at `position`, however weak. None if nothing is heard."""
         try:
-            return self._attempt(
-                symbols, lambda *capture: self._read(*capture, position), _NULL_RETRIES
-            )
+            return self._attempt(symbols, partial(self._read, position), _NULL_RETRIES)
         except FrameError as error:
             if error.fault == "lost" and not self._cabled:  # a cable has no nulls
                 return None
@@ -148,7 +147,7 @@ class RadioLink:
         return frame
 
     def _read(
-        self, frame: Frame, samples: np.ndarray, time_s: float, position: Position = (0, 0)
+        self, position: Position, frame: Frame, samples: np.ndarray, time_s: float
     ) -> Reading:
         if self.coherence != "shared clock":
             return self._tracked(frame, samples, time_s)
