@@ -110,7 +110,7 @@ class Node:
         if self._keys:
             reach["key"] = f"{next(iter(self._keys.clients), 'client')}.key"
         for kind, name, _ in self._entries:
-            table = reach | keys_of(self.devices[name].spec)
+            table = reach | keys_of(self.devices[name].spec, brief=True)
             tables.setdefault(DEVICE_TABLES[kind], {})[name] = table
         return tables
 

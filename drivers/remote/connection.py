@@ -142,7 +142,7 @@ class Connection:
         return NodeLost(f"{self._where} gave no answer in {self._timeout_s:g} s: {advice}")
 
     def _new_socket(self) -> zmq.Socket:
-        socket = zmq.Context.instance().socket(zmq.DEALER)
+        socket: zmq.Socket = zmq.Context.instance().socket(zmq.DEALER)
         socket.linger, socket.maxmsgsize, socket.sndhwm = 0, wire.MAX_BYTES, 4
         if self._keys:
             socket.curve_secretkey = secret = self._keys.secret.encode()

@@ -101,8 +101,7 @@ class Server:
         try:
             router.bind(self.endpoint.url)
         except zmq.ZMQError as error:
-            cause = zmq.strerror(error.errno)
-            raise DeviceError(f"cannot listen on {self.endpoint}: {cause}") from error
+            raise DeviceError(f"cannot listen on {self.endpoint}: {error}") from error
         port = Endpoint.of(router.getsockopt_string(zmq.LAST_ENDPOINT)).port
         self.endpoint = replace(self.endpoint, port=port)
 

@@ -10,9 +10,11 @@ from drivers.settings import Settings
 from drivers.specs import SurfaceSpec
 
 
-def keys_of(spec: Settings) -> dict[str, Any]:
-    """The keys that state `spec`, as JSON values."""
-    keys = spec.model_dump(mode="json", exclude={"table"}, exclude_none=True)
+def keys_of(spec: Settings, *, brief: bool = False) -> dict[str, Any]:
+    """The keys that state `spec`, as JSON values. `brief` leaves the defaults out."""
+    keys = spec.model_dump(
+        mode="json", exclude={"table"}, exclude_none=True, exclude_defaults=brief
+    )
     if isinstance(spec, SurfaceSpec):
         bits = spec.levels.bit_length() - 1
         if spec.table == ideal_table(bits):

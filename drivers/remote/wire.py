@@ -22,8 +22,19 @@ MAX_BYTES = _PREFIX.size + MAX_HEADER_BYTES + MAX_ARRAY_BYTES
 SAMPLE = np.dtype("<c8")  # holds a 24-bit converter's values exactly
 
 Method = Literal[
-    *("open", "close", "beat", "time"),
-    *("write", "stage", "check", "tune", "transmit", "capture", "mute", "sweep", "select"),
+    "open",
+    "close",
+    "beat",
+    "time",
+    "write",
+    "stage",
+    "check",
+    "tune",
+    "transmit",
+    "capture",
+    "mute",
+    "sweep",
+    "select",
 ]
 
 

@@ -183,8 +183,6 @@ def test_a_node_may_hold_one_device_and_a_stack_may_span_nodes():
             boards = [
                 n.tables()["surfaces"]["board"] | {"device": "board"} for n in (first, second)
             ]
-            for key in ("position_m", "azimuth_deg"):
-                boards = [{k: v for k, v in board.items() if k != key} for board in boards]
             spanning = {"surfaces.ris": {"driver": "stack", "gap_m": 0.1, "boards": boards}}
             with Bench(emulation.document, spanning) as bench:
                 codes = np.random.default_rng(0).integers(2, size=(2, 16, 16))

@@ -60,7 +60,7 @@ class Streams:
         except zmq.ZMQError as error:
             raise DeviceError(
                 f"{self._name}: cannot listen on {self._settings.tx_address} "
-                f"({zmq.strerror(error.errno)}); tx_address is for the flowgraph's source"
+                f"({error}); tx_address is for the flowgraph's source"
             ) from error
         self._in.connect(f"tcp://{self._settings.rx_address}")
         self._send_silence(PAD_SAMPLES)
