@@ -19,7 +19,9 @@ from torch.nn.functional import pad
 
 from drivers.specs import SurfaceSpec
 
-DENSE_UP_TO_CELLS = 324  # beyond this the FFT is faster than the matrix
+# Measured on a CPU, forward and backward, with 4 and with 192 fields.
+DENSE_UP_TO_CELLS = 144
+_BY_ROWS_UP_TO_SIDE = 36
 _PRUNED_FROM_VALUES = 2**16  # of padded fields; with fewer, more calls cost more than they save
 _CACHED_VALUES = 2**17  # in one piece of padded fields
 
@@ -73,16 +75,50 @@ def _largest_gain(kernel: Tensor, spec: SurfaceSpec) -> float:
 
 def offset_matrix(kernel: Tensor) -> Tensor:
     """The matrix `[sources, sinks]` whose entries are `kernel` at the sink's offset."""
-    rows, cols = ((side + 1) // 2 for side in kernel.shape)
+    rows, cols = _layer_shape(kernel)
     return kernel.unfold(0, rows, 1).unfold(1, cols, 1).flip(0, 1).reshape(rows * cols, -1)
 
 
 def convolution(kernel: Tensor, dense: bool | None = None) -> Operator:
-    """The exact operator of an offset `kernel`: a matrix for small layers, else a padded FFT."""
-    rows, cols = ((side + 1) // 2 for side in kernel.shape)
+    """The exact operator of an offset `kernel`, in the form that is quickest at its size."""
+    rows, cols = _layer_shape(kernel)
     if rows * cols <= DENSE_UP_TO_CELLS if dense is None else dense:
         matrix = offset_matrix(kernel)
         return lambda field: field @ matrix
+    return _by_rows(kernel) if max(rows, cols) <= _BY_ROWS_UP_TO_SIDE else _by_fft(kernel)
+
+
+def _by_rows(kernel: Tensor) -> Operator:
+    """A DFT along each row, then a matrix down the columns at each frequency: three products."""
+    rows, cols = _layer_shape(kernel)
+    forward, inverse, of_taps = _transforms(cols, kernel.dtype, kernel.device)
+    columns = (of_taps @ kernel.T).unfold(1, rows, 1).flip(1)  # [frequencies, sources, sinks]
+
+    def apply(field: Tensor) -> Tensor:
+        spectra = (forward @ field.reshape(-1, cols).T).view(len(forward), -1, rows)
+        return (torch.bmm(spectra, columns).flatten(1).T @ inverse).view(field.shape)
+
+    return apply
+
+
+@lru_cache(maxsize=16)
+@torch.inference_mode(False)
+def _transforms(cols: int, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, ...]:
+    """The padded DFT of a row, its cropped inverse, and the DFT of a row of offsets."""
+    size = 2 * cols - 1
+    offsets = torch.arange(1 - cols, cols, dtype=torch.float64)
+    of_taps = torch.exp(-2j * math.pi / size * torch.outer(offsets, offsets))
+    forward = of_taps[:, cols - 1 :]
+    inverse = forward.conj_physical() / size
+    return tuple(part.to(device, dtype).contiguous() for part in (forward, inverse, of_taps))
+
+
+def _layer_shape(kernel: Tensor) -> tuple[int, int]:
+    return (kernel.shape[0] + 1) // 2, (kernel.shape[1] + 1) // 2
+
+
+def _by_fft(kernel: Tensor) -> Operator:
+    rows, cols = _layer_shape(kernel)
     # With offset 0 at index 0, the result lies where the field did, and so does the adjoint's.
     down, along = (2 * next_fast_len(side) for side in (rows, cols))
     padded = pad(kernel, (0, along - kernel.shape[1], 0, down - kernel.shape[0]))

@@ -33,6 +33,8 @@ class Knows(Protocol):
 
 def through(response: Tensor, symbols: Tensor) -> Tensor:
     """`response` `[blocks or 1, tones, rx, tx]` applied to `[blocks, uses, tones, tx]`."""
+    if response.shape[:2] == (1, 1):
+        return symbols @ response[0, 0].mT
     if len(response) == 1:
         return torch.einsum("trx,butx->butr", response[0], symbols)
     return torch.einsum("btrx,butx->butr", response, symbols)
