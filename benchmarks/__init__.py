@@ -1,0 +1,1 @@
+"""The product timed beside its peers. Run `python -m benchmarks` in the checkout."""

@@ -1,0 +1,102 @@
+"""Setting 484 codes, reading 64 complex values and storing both, against QCoDeS's `Measurement`.
+
+Each side starts a file of its own and leaves it complete, inside the time.
+"""
+
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import closing, redirect_stdout
+from functools import partial
+from io import StringIO
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from qcodes import validators
+from qcodes.dataset import Measurement, connect, new_experiment
+from qcodes.dataset.sqlite.database import set_journal_mode
+from qcodes.parameters import Parameter
+
+from benchmarks.instant import AIR, SIDE, TONES, instant_bench
+from benchmarks.timing import disagreement
+from calibration.journal import Journal, read_journal
+from drivers.errors import RunError
+from hil.sounding.probes import Prober, sound
+
+# Seconds taken, then the codes and the responses as they are read back from the file.
+Outcome = tuple[float, np.ndarray, np.ndarray]
+
+
+def _stored(took_s: float, path: Path) -> Outcome:
+    probes = read_journal(path)
+    return took_s, probes.codes["ris"], probes.response
+
+
+def _product(codes: np.ndarray, path: Path) -> Outcome:
+    """The three calls that sounding makes for each probe."""
+    with instant_bench() as bench:
+        prober = Prober(bench, {"ris": codes})
+        exchange, started_s = prober.session.path.exchange, time.perf_counter()
+        with Journal(path, prober.empty) as journal:
+            for pattern in codes:
+                bench.write(state := {"ris": pattern})
+                reading = exchange()
+                journal.append(state, reading.response, reading.time_s, reading.drift)
+        return _stored(time.perf_counter() - started_s, path)
+
+
+def _whole_sounding(codes: np.ndarray, path: Path) -> Outcome:
+    """Those calls inside `sound`, which also takes reference probes and divides drift out."""
+    with instant_bench() as bench:
+        started_s = time.perf_counter()
+        sound(bench, codes, path)
+        return _stored(time.perf_counter() - started_s, path)
+
+
+def _peer(codes: np.ndarray, path: Path, cached: bool = True) -> Outcome:
+    """Arrays as blobs, which is QCoDeS's quick way, in a database with its default settings."""
+    valid = validators.Arrays(0, 3, shape=codes.shape[1:], valid_types=(np.integer,))
+    pattern = Parameter("codes", set_cmd=AIR.write, vals=valid)
+    response = Parameter("response", get_cmd=AIR.read)
+    with closing(connect(path)) as connection, redirect_stdout(StringIO()):
+        set_journal_mode(connection, "WAL")  # as `initialise_or_create_database_at` does
+        measurement = Measurement(new_experiment("record", "instant", conn=connection))
+        measurement.register_parameter(pattern, paramtype="array")
+        measurement.register_parameter(response, paramtype="array")
+        started_s = time.perf_counter()
+        with measurement.run(in_memory_cache=cached) as saver:
+            for values in codes:
+                pattern(values)
+                saver.add_result((pattern, values), (response, response()))
+        took_s, stored = time.perf_counter() - started_s, saver.dataset.get_parameter_data()
+    return took_s, stored["codes"]["codes"], stored["response"]["response"]
+
+
+def measure(points: int = 10_000, rounds: int = 3) -> dict[str, Any]:
+    """Each side's median time a point. What each stored is read back and checked."""
+    codes = np.random.default_rng(0).integers(4, size=(points, 1, SIDE, SIDE), dtype=np.uint8)
+    wanted = AIR.responses[codes[:, 0, 0, 0]].reshape(points, TONES)
+    rivals: dict[str, Callable[[np.ndarray, Path], Outcome]] = {
+        "product": _product,
+        "peer": _peer,
+        "uncached_peer": partial(_peer, cached=False),
+        "whole_sounding": _whole_sounding,
+    }
+    times: dict[str, list[float]] = {name: [] for name in rivals}
+    for _ in range(rounds):
+        for name, rival in rivals.items():
+            with tempfile.TemporaryDirectory() as folder:
+                took_s, stored, responses = rival(codes, Path(folder) / name)
+            if not np.array_equal(stored, codes):
+                raise RunError(f"the {name} stored other codes than it was given")
+            disagreement(responses.reshape(wanted.shape), wanted, 1e-6)
+            times[name].append(took_s / points)
+    medians = {f"{name}_s": statistics.median(values) for name, values in times.items()}
+    return {
+        "ratio": medians["peer_s"] / medians["product_s"],
+        "whole_sounding_ratio": medians["peer_s"] / medians["whole_sounding_s"],
+        "uncached_peer_ratio": medians["uncached_peer_s"] / medians["product_s"],
+        **medians,
+    }
