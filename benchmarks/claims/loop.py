@@ -105,7 +105,7 @@ class _Truth:
 
 
 def focus(scratch: Path) -> Iterator[Row]:
-    """The twin's pattern, and the greedy search continued from it on the truth until it stops."""
+    """The twin's pattern, against greedy searches on the truth: from it, and from two others."""
     for seed in range(3):
         overrides = {"simulation.seed": seed}
         run = hil.run("focus", overrides=overrides, out=scratch / str(seed))
@@ -118,7 +118,11 @@ def focus(scratch: Path) -> Iterator[Row]:
         objective = discrete.Objective(system, truth, plan.task.train, 1)
         on_twin_db = -objective(system.surfaces.codes())
         sweeps = 4 * discrete.sweep_length(system)
-        on_truth_db = -discrete.greedy(objective, sweeps, stream(seed, "truth"), "Truth")[-1]
+        rng, found_db = stream(seed, "truth"), []
+        for _ in range(3):
+            found_db.append(-discrete.greedy(objective, sweeps, rng, "Truth")[-1])
+            system.surfaces.scramble(rng)
+        on_truth_db = max(found_db)
         yield {
             "seed": seed,
             "gain_over_random_db": run["power_db"]["over_the_air"] - run["power_db"]["scrambled"],

@@ -9,27 +9,22 @@ from calibration.fitting.data import Data
 from calibration.models import Affine, Model, Network
 from calibration.models.nominal import has_geometry, nominal_model
 
-_RANDOM_SIZE = 0.1  # small enough that descent first grows the strongest true component
+_START_SIZE = 0.6
+_SPECTRAL_PROBES = 1000
+_SPECTRAL_ROUNDS = 12
 
 
 @torch.no_grad()
 def start_from_affine(
     model: Network, affine: Affine, data: Data, generator: torch.Generator
 ) -> None:
-    """Split each cell's affine weights into two links. A stack has none, and starts at random."""
+    """Split each cell's affine weights into two links. A stack has none worth splitting."""
     model.scale.copy_(affine.scale)
     model.direct.copy_(affine.direct)
     pieces = affine.weights.split(affine.widths)
     for (name, route), weights in zip(model.routes.items(), pieces, strict=True):
         if route.spec.layers > 1:
-            for link in (route.into, route.out):
-                link.normal_(0, _RANDOM_SIZE, generator=generator)
-            if data.phase != "known" and has_geometry(model.layout):
-                # Without phase, a random start has nothing to align the captures by.
-                sight = nominal_model(model.layout).routes[name].to(route.into.device)
-                route.into += sight.into / 2
-                route.out += sight.out / 2
-            model.direct.copy_(data.response.mean(0) / model.scale * (data.phase == "known"))
+            _start_stack(model, name, data.rows(slice(_SPECTRAL_PROBES)), generator)
             continue
         left, singular, right = torch.linalg.svd(weights * math.sqrt(route.spec.cells))
         # Only the product is known. A wave from the first antenna with one phase on every cell
@@ -38,6 +33,34 @@ def start_from_affine(
         size = singular[..., :1].sqrt().mean()
         route.into.copy_((right[..., 0, :] / turn * size).permute(1, 2, 0))
         route.out.copy_((left[..., 0] * turn * singular[..., :1] / size).transpose(0, 1))
+
+
+def _start_stack(model: Network, name: str, data: Data, generator: torch.Generator) -> None:
+    """Start a stack's links at the pair whose response best matches the data, by power iteration.
+
+    Descent from a random pair would begin on a saddle, and can stay there for long.
+    """
+    route = model.routes[name]
+    links = (route.into, route.out)
+    for link in links:
+        link.normal_(0, _START_SIZE / 4, generator=generator)
+    if data.phase != "known":
+        # Without phase there is nothing to match, so only the line of sight can lead.
+        model.direct.zero_()
+        if has_geometry(model.layout):
+            sight = nominal_model(model.layout).routes[name].to(route.into.device)
+            route.into += _START_SIZE * sight.into
+            route.out += _START_SIZE * sight.out
+        return
+    mean, orders = data.response.mean(0), route.orders
+    model.direct.copy_(mean / model.scale)
+    varying, route.orders = (data.response - mean) / model.scale, 0
+    for link in links * _SPECTRAL_ROUNDS:
+        with torch.enable_grad():
+            link.requires_grad_()
+            (slope,) = torch.autograd.grad(route(data.states[name]), link, varying)
+        link.requires_grad_(False).copy_(slope * _START_SIZE / slope.abs().square().mean().sqrt())
+    route.orders = orders
 
 
 @torch.no_grad()

@@ -34,7 +34,7 @@ def calibrate_into(
             bench, settings, seed, device, folder=run.path, start=start, needs_phase=needs_phase
         )
     keep_twin(run, twin, sounding.measurements)
-    run.metrics["twin"] |= {"stopped_at": sounding.stopped_at, "faint_probes": sounding.faint}
+    run.metrics["sounding"] = {"stopped_at": sounding.stopped_at, "faint_probes": sounding.faint}
     note_bench_use(run, "calibrate", bench)
     run.save()
     return twin

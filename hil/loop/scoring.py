@@ -47,7 +47,7 @@ class Tap:
         """Record the received SNR, against `noise_power` in one symbol, and the constellations."""
         if self._first is None:
             return
-        if noise_power:
+        if 0 < noise_power < self._energy / self._values:
             run.metrics["received_snr_db"] = decibels(self._energy / self._values / noise_power - 1)
         points = self._first[:, :_KEPT_PORTS] / (self._energy / self._values) ** 0.5
         drawn: dict[str, Any] = {

@@ -108,6 +108,8 @@ def _bench(metrics: dict[str, Any]) -> Rows:
         )
         rows.append(("bench time", f"{bench['time_s']:.1f} s{estimate}"))
         rows.append(("surface writes", f"{bench['surface_writes']:,}"))
+    if "sounding" in metrics:
+        rows.append(("sounding stopped at", f"the {metrics['sounding']['stopped_at']}"))
     for effort in metrics.get("training", ()):
         cost = f"{effort['surface_writes']:,} writes, {effort['bench_time_s']:.1f} s of bench time"
         rows.append((f"trainer: {effort['trainer']}", f"{effort['steps']:,} steps, {cost}"))

@@ -7,9 +7,9 @@ from drivers import registry
 from drivers.conformance import Subject, verify
 from drivers.contracts import Emitter, Switch
 from drivers.instruments.dialects import DIALECTS
+from drivers.signals import exiting_on_termination
 from hil.bench import Bench
 from hil.bench.file import DEVICE_TABLES
-from hil.bench.signals import exiting_on_termination
 from hil.emulate import Emulation
 
 ANALYZER = {"analyzers.vna": {"driver": "sim", "tx": 1, "rx": 1}}
@@ -76,7 +76,9 @@ def test_every_shipped_driver_has_a_case():
         for name, point in registry.available(kind).items()
         if point.module.startswith("drivers.")
     }
-    assert {case.split()[0] for case in CASES} == shipped
+    # These need servers of their own, and run the suite in tests/remote and tests/gnuradio.
+    elsewhere = {f"{kind}.remote" for kind in DEVICE_TABLES} | {"radio.gnuradio"}
+    assert {case.split()[0] for case in CASES} | elsewhere == shipped
 
 
 @pytest.mark.parametrize("name", ["ris", "sdr", "vna", "fan"])

@@ -1,0 +1,45 @@
+"""Sounding a bench until its twin is good enough."""
+
+import pytest
+
+import hil
+from calibration import Measurements
+from drivers.errors import RunError
+from tests.small import SMALL_BENCH
+
+AFFINE_BENCH = {"simulation.surface.coupling_norm": 0, "surfaces.ris.bits": 1}
+
+
+def test_sounding_stops_at_the_noise_floor(tmp_path):
+    settings = AFFINE_BENCH | {"calibration.max_probes": 2000}
+    run = hil.calibrate(SMALL_BENCH, overrides=settings, out=tmp_path)
+    twin = run["twin"]
+    assert run["sounding"]["stopped_at"] == "noise floor"
+    assert twin["probes"] <= 1000
+    assert twin["nmse_db"] == pytest.approx(twin["noise_floor_db"], abs=2)
+
+
+def test_an_exact_number_of_probes_is_taken_and_stored(tmp_path):
+    settings = AFFINE_BENCH | {"calibration.design": "orthogonal"}
+    run = hil.calibrate(SMALL_BENCH, 400, overrides=settings, out=tmp_path)
+    assert Measurements.load(tmp_path / "measurements.h5").patterns == 400
+    assert run["bench"]["surface_writes"] <= 500
+    sizes, errors_db = zip(*run["twin"]["curve"], strict=True)
+    assert sizes == (100, 200, 400)
+    assert max(errors_db) < -30
+
+
+def test_references_take_out_a_drifting_phase(tmp_path):
+    drifting = {"simulation.radio.phase_walk_deg": 15, "calibration.model": "affine"}
+    run = hil.calibrate(SMALL_BENCH, 300, overrides=AFFINE_BENCH | drifting, out=tmp_path)
+    probes = Measurements.load(tmp_path / "measurements.h5")
+    assert abs(probes.drift - probes.drift.mean()).max() > 0.1
+    assert run["twin"]["nmse_db"] < -26
+
+
+def test_a_surface_that_does_nothing_is_diagnosed_and_the_probes_are_kept(tmp_path):
+    dead = {"simulation.surface.stuck_fraction": 1}
+    with pytest.raises(RunError, match="does not move the channel"):
+        hil.calibrate(SMALL_BENCH, 200, overrides=dead, out=tmp_path)
+    assert hil.Run.open(tmp_path).record["status"] == "failed"
+    assert (tmp_path / "measurements.journal").stat().st_size > 1000

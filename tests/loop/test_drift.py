@@ -1,0 +1,47 @@
+"""Noticing that a twin has gone stale, and recovering."""
+
+import pytest
+
+import hil
+from calibration import Measurements, load_twin
+from tests.small import SMALL_BENCH, SMALL_EXPERIMENT
+
+MOVED = {"simulation.room.moved_scatterers": 2}
+PLAIN = {"experiment.controls": [], "experiment.digital": False, "calibration.model": "auto"}
+
+
+@pytest.fixture(scope="module")
+def first(tmp_path_factory):
+    settings = PLAIN | {"calibration.model": "offset coupling", "calibration.probes": 150}
+    return hil.run(
+        SMALL_EXPERIMENT, SMALL_BENCH, overrides=settings, out=tmp_path_factory.mktemp("first")
+    )
+
+
+def test_verify_tells_true_from_stale_and_changes_nothing(first):
+    before = {path: path.read_bytes() for path in first.path.iterdir()}
+    assert not hil.verify(first.path, SMALL_BENCH)["stale"]
+    verdict = hil.verify(first.path, SMALL_BENCH, overrides=MOVED)
+    assert verdict["stale"]
+    assert verdict["probes"] == 16
+    assert before == {path: path.read_bytes() for path in first.path.iterdir()}
+
+
+def test_a_stale_twin_can_be_kept_and_is_then_reported(first, tmp_path):
+    settings = MOVED | {"inference.max_recalibrations": 0}
+    run = hil.infer(first.path, SMALL_BENCH, overrides=settings, out=tmp_path)
+    assert run["drift"]["stale"]
+    assert run["accuracy"]["over_the_air"] < first["accuracy"]["over_the_air"] - 0.15
+    assert "stale" in run.report.read_text()
+
+
+def test_a_move_between_bursts_is_found_and_those_bursts_are_sent_again(first, tmp_path):
+    during = {"simulation.room.move_after_s": 0.62, "inference.batch_size": 15}
+    run = hil.infer(first.path, SMALL_BENCH, overrides=MOVED | during, out=tmp_path)
+    errors_db = [check["nmse_db"] for check in run["drift"]["checks"]]
+    assert errors_db[0] < -20 < errors_db[1]
+    assert len(run["drift"]["recalibrations"]) == 1
+    assert run["accuracy"]["over_the_air"] > first["accuracy"]["over_the_air"] - 0.015
+    assert sum(map(sum, run.details["confusion"])) == 450
+    assert Measurements.load(tmp_path / "recalibration-1" / "measurements.h5").patterns <= 75
+    assert load_twin(tmp_path / "recalibration-1").scores.model == "offset coupling, updated"
