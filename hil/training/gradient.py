@@ -40,6 +40,7 @@ def descend(
     steps: int,
     settings: TrainingSettings,
     title: str,
+    surfaces_only: bool = False,
 ) -> list[float]:
     """Take `steps` of Adam on whatever gets a gradient, and return the loss curve.
 
@@ -47,6 +48,7 @@ def descend(
     """
     surfaces = list(system.surfaces.parameters())
     digital = [p for p in system.parameters() if all(p is not other for other in surfaces)]
+    digital = [] if surfaces_only else digital
     trainable = [p.requires_grad for p in surfaces]
     rates = (settings.learning_rate, settings.surface_learning_rate)
     optimiser = torch.optim.AdamW(
@@ -56,7 +58,7 @@ def descend(
     )
     device = device_of(system)
     losses = torch.zeros(steps, device=device)
-    system.train()
+    system.train(not surfaces_only)
     with progress(title, steps) as tick:
         for step, batch in zip(
             range(steps), batches(split, settings.batch_size, device), strict=False
@@ -67,7 +69,7 @@ def descend(
                 group["lr"] = rate * max(0.0, min(done / _WARM_UP, 1.0, 2 * (1 - done / end)))
             if done > ends[1]:
                 system.surfaces.requires_grad_(False)
-            optimiser.zero_grad()
+            system.zero_grad()
             losses[step] = gradient(*batch).detach()
             optimiser.step()
             if surfaces[0].grad is not None:

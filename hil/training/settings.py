@@ -20,4 +20,5 @@ class TrainingSettings(Settings):
     weight_decay: NonNegativeFloat = 0.05
     polish_sweeps: NonNegativeInt = 0  # of greedy search on the twin, after the epochs
     bench_steps: PositiveInt = 300
+    surfaces_only: bool = False  # the bench steps leave the digital parts as they are
     perturbation: PositiveFloat = 0.3  # SPSA's, against cell responses of size 1

@@ -62,6 +62,8 @@ def train_on_model(
 
 def check_trainer(system: System, settings: TrainingSettings) -> None:
     """Refuse a trainer that has nothing to train."""
+    if settings.trainer == "fine-tune" and settings.surfaces_only:
+        raise InputError("training.surfaces_only leaves nothing for 'fine-tune' to train")
     if settings.trainer == "fine-tune" and not list(system.receiver_parameters()):
         raise InputError("training.trainer is 'fine-tune', but this system has no decoder")
 
@@ -91,5 +93,5 @@ def train_on_bench(
             gentler = settings.model_copy(
                 update={"learning_rate": settings.learning_rate * _BENCH_RATE}
             )
-            loss = gradient.descend(system, method, split, steps, gentler, title)
+            loss = gradient.descend(system, method, split, steps, gentler, title, settings.surfaces_only)
     return Effort(trainer, steps, loss, bench.writes - writes, bench.elapsed_s - started_s)
