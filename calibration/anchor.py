@@ -40,3 +40,18 @@ def find_anchor(predicted: np.ndarray, measured: np.ndarray) -> Anchor:
     level = np.sqrt((np.abs(measured) ** 2).sum((0, 2, 3)) / fitted)[:, None]
     weakest = np.abs(tx).min(1, keepdims=True)
     return Anchor(rx * level * weakest, tx / weakest)
+
+
+def match_opening(before: np.ndarray, now: np.ndarray, coherent: bool) -> tuple[Anchor, float]:
+    """The anchor between two readings `[n, tones, rx, tx]` of the same patterns, and the change.
+
+    That is the power of what the anchor leaves unexplained, over the power by which the patterns
+    move the response. Unless `coherent`, only magnitudes are compared.
+    """
+    if coherent:
+        anchor = find_anchor(before, now)
+    else:
+        before, now = np.abs(before), np.abs(now)
+        level = np.sqrt((now**2).sum(0) / (before**2).sum(0)).mean(2)
+        anchor = Anchor(level, np.ones((now.shape[1], now.shape[3])))
+    return anchor, float(np.mean(np.abs(now / anchor.gains - before) ** 2) / before.var(0).mean())

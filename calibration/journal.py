@@ -17,7 +17,7 @@ import numpy as np
 from calibration.measurements import Measurements
 from drivers.errors import InputError
 from drivers.layout import Codes, Layout
-from drivers.stored import check_header, header
+from drivers.stored import check_header, header, write_new
 
 FILE_NAME = "measurements.journal"
 _SYNC_EVERY_S = 0.1
@@ -32,22 +32,28 @@ def _record_type(layout: Layout) -> np.dtype:
 
 
 class Journal:
-    """A new journal for probes like those of `template`. Without a `path`, it is held in memory.
+    """A journal for probes like those of `template`. Without a `path`, it is held in memory.
+
+    An existing file is refused unless `resume`, which adds to it.
 
     Each probe reaches the operating system before `append` returns, so a killed process loses
     none. Another thread forces them to the disk ten times a second, so the bench never waits.
     """
 
-    def __init__(self, path: Path | None, template: Measurements) -> None:
+    def __init__(self, path: Path | None, template: Measurements, resume: bool = False) -> None:
         self._path, self._layout = path, template.layout
         self._record = np.zeros((), _record_type(template.layout))
         self._codes = {name: self._record[f"codes/{name}"] for name in template.layout.surfaces}
         self._response, self._time_s, self._drift = (self._record[name] for name in _COLUMNS)
         self._bytes = self._record.reshape(1).view(np.uint8).data
         line = json.dumps(header("journal") | template.description()).encode()
-        self._file: BinaryIO = io.BytesIO() if path is None else path.open("xb")
-        self._start = self._file.write(line + b" " * (-(len(line) + 1) % _ALIGNMENT) + b"\n")
-        self._file.flush()
+        line += b" " * (-(len(line) + 1) % _ALIGNMENT) + b"\n"
+        if path and not (resume and path.exists()):
+            write_new(path, line)
+        self._file: BinaryIO = io.BytesIO(line) if path is None else path.open("r+b")
+        self._start = len(self._file.readline())
+        whole = (self._file.seek(0, os.SEEK_END) - self._start) // self._record.itemsize
+        self._file.truncate(self._file.seek(self._start + whole * self._record.itemsize))
         self._disk = ThreadPoolExecutor(1)
         self._syncing: Future[None] | None = None
         self._sync()

@@ -1,5 +1,6 @@
 """Measurements: surface patterns and what was received under each. Stored as HDF5."""
 
+import io
 import json
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,7 +12,7 @@ import numpy as np
 
 from drivers.errors import InputError
 from drivers.layout import Codes, CodesLike, Layout, count, take
-from drivers.stored import check_header, header
+from drivers.stored import check_header, header, write_new
 
 # What is known of the phase: all of it; all but one angle for each capture, or for each of its
 # tones; or none of it, in which case a response is the square root of a power.
@@ -111,13 +112,15 @@ class Measurements:
 
     def save(self, path: Path) -> None:
         """Write a new HDF5 file."""
-        with h5py.File(path, "x") as file:
+        image = io.BytesIO()  # so that a crash or a full disk leaves no half-written file
+        with h5py.File(image, "w") as file:
             file.attrs.update(header("measurements"), description=json.dumps(self.description()))
             for name, codes in self.codes.items():
                 file[f"codes/{name}"] = codes
             for name in _COLUMNS:
                 if (values := getattr(self, name)) is not None:
                     file[name] = values
+        write_new(Path(path), image.getvalue())
 
     @classmethod
     def load(cls, path: Path) -> "Measurements":

@@ -11,17 +11,22 @@ from safetensors.torch import save
 from torch import Tensor
 
 from drivers.errors import InputError
-from drivers.stored import check_header, header, write_new
+from drivers.stored import check_header, header, write_new, write_whole
 
 
 def save_tensors(
-    path: Path, kind: str, tensors: Mapping[str, Tensor], description: Mapping[str, Any]
+    path: Path,
+    kind: str,
+    tensors: Mapping[str, Tensor],
+    description: Mapping[str, Any],
+    replace: bool = False,
 ) -> None:
-    """Write a new file of `kind`. The tensors are named `GROUP/NAME`."""
+    """Write a file of `kind`: a new one, unless `replace`. The tensors are named `GROUP/NAME`."""
     plain = {
         name: t.detach().cpu().resolve_conj().contiguous().clone() for name, t in tensors.items()
     }
-    write_new(path, save(plain, {"metahil": json.dumps({**header(kind), **description})}))
+    write = write_whole if replace else write_new
+    write(path, save(plain, {"metahil": json.dumps({**header(kind), **description})}))
 
 
 def load_tensors(path: Path, kind: str) -> tuple[dict[str, dict[str, Tensor]], dict[str, Any]]:

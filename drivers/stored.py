@@ -7,7 +7,15 @@ from typing import Any
 
 from drivers.errors import InputError
 
-VERSIONS = {"measurements": 1, "journal": 1, "twin": 1, "model": 1, "run": 1, "study": 1}
+VERSIONS = {
+    "measurements": 1,
+    "journal": 1,
+    "twin": 1,
+    "model": 1,
+    "run": 1,
+    "study": 1,
+    "checkpoint": 1,
+}
 
 
 def header(kind: str) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """Whole runs on the simulated benches."""
 
 import copy
+import subprocess
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,7 +22,9 @@ from hil.loop.scoring import score
 from hil.training import discrete
 from hil.training.trainers import train_on_bench, train_on_model
 
-MOVED = {"simulation.room.moved_scatterers": 1}
+
+def _moved(scatterers: int) -> dict[str, Any]:
+    return {"simulation.room.moved_scatterers": scatterers}
 
 
 def _timed(experiment: str, out: Path, **arguments: Any) -> Row:
@@ -51,13 +55,15 @@ def _twin(scratch: Path, bench: str) -> Path:
 
 
 def low_power_and_drift(scratch: Path) -> Iterator[Row]:
-    """A trained surface against a fixed one, then the same twin after a scatterer has moved."""
+    """A trained surface against a fixed one, then the same twin after scatterers have moved."""
     twin = _twin(scratch, "sim-stack")
     plain = {"experiment.controls": [], "experiment.digital": False}
     cases: dict[str, dict[str, Any]] = {
         "still": {},
-        "moved, left stale": plain | MOVED | {"inference.max_recalibrations": 0},
-        "moved, recalibrated": plain | MOVED,
+        "one moved, left stale": plain | _moved(1) | {"inference.max_recalibrations": 0},
+        "one moved": plain | _moved(1),
+        "two moved, left stale": plain | _moved(2) | {"inference.max_recalibrations": 0},
+        "two moved": plain | _moved(2),
     }
     for name, overrides in cases.items():
         yield {"room": name} | _timed(
@@ -66,24 +72,31 @@ def low_power_and_drift(scratch: Path) -> Iterator[Row]:
 
 
 def trainers(scratch: Path) -> Iterator[Row]:
-    """Each bench trainer from a twin of the room as it was before a scatterer moved."""
-    old = _twin(scratch, "sim-stack")
-    plan = Plan.make("minn-low-power", None, MOVED, None, "cpu")
-    right = load_twin(hil.calibrate("sim-stack", overrides=MOVED, out=scratch / "right").path)
+    """Each bench trainer, from a twin of the room as it was before five scatterers moved."""
+    moved = _moved(5)
+    plan = Plan.make("minn-digits", None, moved, None, "cpu")
+    twins = {
+        "right twin": hil.calibrate("sim-stack", overrides=moved, out=scratch / "right").path,
+        "wrong twin": _twin(scratch, "sim-stack"),
+    }
     settings, split = plan.experiment.file.training, plan.task.train
     with plan.open_bench("trainers") as bench:
-        for name, twin in (("right twin", right), ("wrong twin", load_twin(old))):
+        for name, folder in twins.items():
+            twin = load_twin(folder)
             air, system = hil.BenchChannel(bench, twin), plan.new_system(twin.layout)
             train_on_model(system, hil.TwinChannel(twin), split, settings)
             yield {"trainer": name, "accuracy": score(system, air, plan).value}
-        budgets = {"fine-tune": [300], "physics-aware": [100, 300], "spsa": [1500]}
-        for trainer, steps in ((t, n) for t, lengths in budgets.items() for n in lengths):
+        ladder = [
+            *(("fine-tune", steps, False) for steps in (25, 50)),
+            *(("physics-aware", steps, False) for steps in (25, 50)),
+            *(("spsa", steps, False) for steps in (25, 50)),
+            *(("spsa", steps, True) for steps in (250, 500, 1000)),
+        ]
+        for trainer, steps, surfaces_only in ladder:
             trained = copy.deepcopy(system)
-            chosen = settings.model_copy(update={"trainer": trainer, "bench_steps": steps})
-            effort = train_on_bench(trained, air, split, chosen)
-            yield {
-                "trainer": trainer,
-                "steps": steps,
+            changes = {"trainer": trainer, "bench_steps": steps, "surfaces_only": surfaces_only}
+            effort = train_on_bench(trained, air, split, settings.model_copy(update=changes))
+            yield changes | {
                 "writes": effort.surface_writes,
                 "bench_time_s": effort.bench_time_s,
                 "accuracy": score(trained, air, plan).value,
@@ -130,10 +143,37 @@ def focus(scratch: Path) -> Iterator[Row]:
         }
 
 
+def kills(scratch: Path) -> Iterator[Row]:
+    """SIGKILL at 20 random moments of a small run, each resumed and compared with a whole one."""
+    files = Path(__file__).parents[2] / "tests" / "files"
+    experiment, bench = files / "small-experiment.toml", files / "small-bench.toml"
+
+    def started(out: Path) -> subprocess.Popen[bytes]:
+        command = [sys.executable, "-m", "hil", "run", experiment, "--bench", bench, "--out", out]
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        while not out.exists() and process.poll() is None:
+            time.sleep(0.005)
+        return process
+
+    with started(scratch / "whole") as process:
+        started_s = time.perf_counter()
+        process.wait()
+    whole_s, whole = time.perf_counter() - started_s, hil.Run.open(scratch / "whole")
+    for index, share in enumerate(stream(0, "kills").random(20)):
+        with started(out := scratch / str(index)) as process:
+            time.sleep(share * whole_s)
+            process.kill()
+        left = sorted(path.name for path in out.iterdir() if path.suffix != ".json")
+        run = hil.run(experiment, bench, out=out, resume=True, report=False)
+        same = all(run[key] == whole[key] for key in ("accuracy", "received_snr_db"))
+        yield {"left": left, "same": same and run["twin"]["nmse_db"] == whole["twin"]["nmse_db"]}
+
+
 CLAIMS: dict[str, Claim] = {
     "demo": demo,
     "mnist": mnist,
     "low-power-and-drift": low_power_and_drift,
     "trainers": trainers,
     "focus": focus,
+    "kills": kills,
 }

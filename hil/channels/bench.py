@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from calibration.anchor import Anchor, find_anchor
-from calibration.fitting.scoring import comparable, decibels, nmse_db
+from calibration.anchor import match_opening
+from calibration.fitting.scoring import decibels, nmse_db
 from calibration.states import States, codes_of
 from calibration.twin import Twin
 from drivers.errors import InputError, RunError
@@ -86,19 +86,14 @@ class BenchChannel:
             np.abs(before) ** 2
         ):
             raise RunError(NO_EFFECT)
-        if self.coherent:
-            self.anchor = find_anchor(before, now)
-        else:
-            level = np.sqrt((np.abs(now) ** 2).sum(0) / (np.abs(before) ** 2).sum(0)).mean(2)
-            self.anchor = Anchor(level, np.ones((self.layout.tones, self.layout.tx)))
+        self.anchor, change = match_opening(before, now, self.coherent)
         # The reference patterns' responses as the bench now gives them, in the twin's terms.
         self.references[audible] = now = (now / self.anchor.gains).astype(np.complex64)
         predicted = self.twin.model.predict(stored.codes)
-        change = np.mean(np.abs(comparable(now, stored.response, phase) - stored.response) ** 2)
         return Verdict(
             nmse_db(now, predicted, phase),
             nmse_db(stored.response, predicted, phase),
-            decibels(change / before.var(0).mean()),
+            decibels(change),
             len(readings),
         )
 

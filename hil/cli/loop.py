@@ -15,6 +15,7 @@ DEMO = "minn-digits"
 
 Experiment = Annotated[str, typer.Argument(help="A preset's name or a TOML file.")]
 TwinOption = Annotated[Path | None, typer.Option(help="The folder of an earlier calibration.")]
+Resume = Annotated[bool, typer.Option("--resume", help="Carry on the stopped run in --out.")]
 ExperimentSeed = Annotated[int | None, typer.Option(min=0, help="Sets experiment.seed.")]
 
 
@@ -38,9 +39,14 @@ def demo(
     seed: ExperimentSeed = None,
     out: Out = None,
     device: Device = "cpu",
+    resume: Resume = False,
 ) -> Output:
     """Classify digits through a simulated three-layer SIM, with every control."""
-    return shown(hil.run(DEMO, bench, overrides=_overrides(settings, seed), out=out, device=device))
+    return shown(
+        hil.run(
+            DEMO, bench, overrides=_overrides(settings, seed), out=out, device=device, resume=resume
+        )
+    )
 
 
 def run(
@@ -52,6 +58,7 @@ def run(
     out: Out = None,
     data_dir: DataDir = None,
     device: Device = "cpu",
+    resume: Resume = False,
 ) -> Output:
     """Calibrate, train, push the codes, test over the air, and report."""
     overrides = _overrides(settings, seed)
@@ -64,6 +71,7 @@ def run(
             out=out,
             data_dir=data_dir,
             device=device,
+            resume=resume,
         )
     )
 
@@ -81,12 +89,20 @@ def calibrate(
     seed: Seed = 0,
     out: Out = None,
     device: Device = "cpu",
+    resume: Resume = False,
 ) -> Output:
     """Sound a bench and fit its twin."""
     overrides = _overrides(settings)
     return shown(
         hil.calibrate(
-            bench, probes, start=twin, seed=seed, overrides=overrides, out=out, device=device
+            bench,
+            probes,
+            start=twin,
+            seed=seed,
+            overrides=overrides,
+            out=out,
+            device=device,
+            resume=resume,
         )
     )
 
@@ -100,12 +116,20 @@ def train(
     out: Out = None,
     data_dir: DataDir = None,
     device: Device = "cpu",
+    resume: Resume = False,
 ) -> Output:
     """Train an experiment on a twin."""
     overrides = _overrides(settings, seed)
     return shown(
         hil.train(
-            experiment, twin, bench, overrides=overrides, out=out, data_dir=data_dir, device=device
+            experiment,
+            twin,
+            bench,
+            overrides=overrides,
+            out=out,
+            data_dir=data_dir,
+            device=device,
+            resume=resume,
         )
     )
 
@@ -117,11 +141,20 @@ def infer(
     out: Out = None,
     data_dir: DataDir = None,
     device: Device = "cpu",
+    resume: Resume = False,
 ) -> Output:
     """Push a trained model's codes and send the test set through the bench."""
     overrides = _overrides(settings)
     return shown(
-        hil.infer(run_dir, bench, overrides=overrides, out=out, data_dir=data_dir, device=device)
+        hil.infer(
+            run_dir,
+            bench,
+            overrides=overrides,
+            out=out,
+            data_dir=data_dir,
+            device=device,
+            resume=resume,
+        )
     )
 
 

@@ -5,7 +5,10 @@ import torch
 from torch import Tensor, nn
 
 from calibration.states import Quantiser, States, codes_of
+from drivers.errors import InputError
 from drivers.layout import Codes, Layout
+
+MAX_CHOICES = 2**28
 
 
 class _Cells(nn.Module):
@@ -20,6 +23,9 @@ class SurfaceWeights(nn.Module):
 
     def __init__(self, layout: Layout, count: int = 1, continuous: bool = False) -> None:
         super().__init__()
+        largest = max(s.layers * s.cells * s.levels for s in layout.surfaces.values())
+        if not continuous and count * largest > MAX_CHOICES:
+            raise InputError("states times cells times codes of a surface pass the limit of 2^28")
         self.layout, self.count, self.continuous = layout, count, continuous
         self.cells = {
             name: _Cells(Quantiser(spec, continuous), (count, *spec.shape))

@@ -7,7 +7,8 @@ import numpy as np
 from calibration.fitting.data import Part, parts
 from calibration.fitting.scoring import comparable, influence, magnitudes_only
 from calibration.measurements import Measurements
-from calibration.twin import Twin
+from calibration.twin import FILE_NAME as TWIN_FILE
+from calibration.twin import Twin, load_twin
 from hil.bench import Bench
 from hil.runs.folder import Run
 from hil.sounding.campaign import CalibrationSettings, calibrate_bench
@@ -25,24 +26,23 @@ def calibrate_into(
     needs_phase: bool = False,
     start: Twin | None = None,
 ) -> Twin:
-    """Open the bench, calibrate it, and store the probes and the twin."""
+    """Open the bench, calibrate it, and store the probes and the twin, unless that is done."""
+    if (run.path / TWIN_FILE).exists():
+        return load_twin(run.path, device)
     with bench:
-        run.record["devices"]["calibrate"] = bench.identities
         run.metrics["provenance"] = bench.provenance
-        run.save()
+        run.note_devices("calibrate", bench.identities)
         twin, sounding = calibrate_bench(
             bench, settings, seed, device, folder=run.path, start=start, needs_phase=needs_phase
         )
-    keep_twin(run, twin, sounding.measurements)
     run.metrics["sounding"] = {"stopped_at": sounding.stopped_at, "faint_probes": sounding.faint}
     note_bench_use(run, "calibrate", bench)
-    run.save()
+    keep_twin(run, twin, sounding.measurements)
     return twin
 
 
 def keep_twin(run: Run, twin: Twin, measurements: Measurements | None = None) -> None:
     """Store a twin, its scores, and what the report draws of it."""
-    twin.save(run.path)
     run.metrics["twin"] = twin.scores.model_dump(mode="json") | {"provenance": twin.provenance}
     if twin.scores.nominal_nmse_db is not None and twin.scores.nmse_db is not None:
         run.metrics["twin"]["gain_over_nominal_db"] = (
@@ -56,6 +56,9 @@ def keep_twin(run: Run, twin: Twin, measurements: Measurements | None = None) ->
     }
     if measurements is not None:
         run.details["twin"]["held_out"] = _held_out(twin, measurements)
+    run.save()
+    if not (run.path / TWIN_FILE).exists():
+        twin.save(run.path)  # last, since it tells a resumed run that all of this is done
 
 
 def note_bench_use(run: Run, stage: str, bench: Bench) -> None:

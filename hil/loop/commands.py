@@ -1,6 +1,6 @@
 """Whole runs, each into a new folder with a report. The command line only calls these."""
 
-import shutil
+import hashlib
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from calibration.twin import Twin, load_twin
 from drivers.errors import InputError
 from drivers.progress import log
 from drivers.settings import parse
+from drivers.stored import write_whole
 from hil import config
 from hil.bench import Bench
 from hil.channels.bench import BenchChannel
@@ -25,6 +26,7 @@ from hil.loop.plan import Plan, bench_settings, checked_device
 from hil.loop.training import note_models, train_into, untrained
 from hil.report.page import write_report
 from hil.runs.folder import Run, check_free
+from hil.runs.models import FILE_NAME as MODEL_FILE
 from hil.sounding.campaign import CalibrationSettings
 
 Folder = str | Path
@@ -39,13 +41,18 @@ def run(
     out: Folder | None = None,
     data_dir: Folder | None = None,
     device: str = "cpu",
+    resume: bool = False,
     report: bool = True,
 ) -> Run:
     """Calibrate (unless given a `twin`), train, push the codes, and test over the air."""
-    check_free(out)
+    check_free(out, resume)
     plan = Plan.make(experiment, bench, overrides, data_dir, device, twin)
     known = plan.twin
-    with Run.recording(out, "run", plan.experiment.document.name, plan.settings()) as result:
+    with Run.recording(
+        out, "run", plan.experiment.document.name, plan.settings() | _origin(twin), resume
+    ) as result:
+        if result.done:
+            return _reported(result)
         if plan.bench:
             _announce(result, plan, calibrates=known is None)
         if known and twin:
@@ -72,9 +79,10 @@ def calibrate(
     overrides: config.Overrides | None = None,
     out: Folder | None = None,
     device: str = "cpu",
+    resume: bool = False,
 ) -> Run:
     """Sound a bench and fit its twin. `start` is an older twin of it, to update with few probes."""
-    check_free(out)
+    check_free(out, resume)
     own, for_bench = split_overrides(overrides)
     settings = _calibration_settings(
         own | ({} if probes is None else {"calibration.probes": probes})
@@ -88,7 +96,9 @@ def calibrate(
         "bench": bench_settings(rig),
         "calibration": settings.model_dump(mode="json"),
     }
-    with Run.recording(out, "calibrate", rig.name, record) as result:
+    with Run.recording(out, "calibrate", rig.name, record | _origin(start), resume) as result:
+        if result.done:
+            return _reported(result)
         calibrate_into(result, rig, settings, seed, device, start=older)
     return _reported(result)
 
@@ -130,14 +140,19 @@ def train(
     out: Folder | None = None,
     data_dir: Folder | None = None,
     device: str = "cpu",
+    resume: bool = False,
 ) -> Run:
     """Train on a stored twin, or on the experiment's fading model. Bench trainers use `bench`."""
-    check_free(out)
+    check_free(out, resume)
     plan = Plan.make(experiment, bench, overrides, data_dir, device, twin, training_only=True)
     known = plan.twin
     if plan.bench and known is None:
         raise InputError("training for a bench needs --twin, the folder that `calibrate` wrote")
-    with Run.recording(out, "train", plan.experiment.document.name, plan.settings()) as result:
+    with Run.recording(
+        out, "train", plan.experiment.document.name, plan.settings() | _origin(twin), resume
+    ) as result:
+        if result.done:
+            return _reported(result)
         result.metrics["provenance"] = {"kind": "fading model", "name": "Ricean"}
         if known and twin:
             _inherit_twin(result, known, Path(twin))
@@ -154,9 +169,10 @@ def infer(
     out: Folder | None = None,
     data_dir: Folder | None = None,
     device: str = "cpu",
+    resume: bool = False,
 ) -> Run:
     """Test the model of an earlier `train` or `run` over the air."""
-    check_free(out)
+    check_free(out, resume)
     earlier = Run.open(trained)
     if "experiment" not in earlier.record:
         raise InputError(
@@ -180,13 +196,18 @@ def infer(
     twin = plan.twin
     models = untrained(plan, twin)
     models.load(earlier.path)
-    with Run.recording(out, "infer", stored["name"], plan.settings()) as result:
+    with Run.recording(
+        out, "infer", stored["name"], plan.settings() | _origin(trained), resume
+    ) as result:
+        if result.done:
+            return _reported(result)
         if twin:
             _inherit_twin(result, twin, earlier.path)
             _announce(result, plan, calibrates=False, trains=False)
         result.metrics |= {key: earlier.metrics[key] for key in ("training", "model")}
         result.details["loss"] = earlier.details["loss"]
-        models.save(result.path)
+        if not (result.path / MODEL_FILE).exists():
+            models.save(result.path)
         note_models(result, plan, models, twin)
         infer_into(result, plan, models, twin)
     return _reported(result)
@@ -221,9 +242,18 @@ def _inherit_twin(result: Run, twin: Twin, source: Path) -> None:
     probes = source / measurement_files.FILE_NAME
     measurements = None
     if probes.is_file():
-        measurements = measurement_files.Measurements.load(Path(shutil.copy(probes, result.path)))
+        write_whole(result.path / probes.name, probes.read_bytes())
+        measurements = measurement_files.Measurements.load(probes)
     keep_twin(result, twin, measurements)
-    result.record["twin_from"] = str(source)
+
+
+def _origin(folder: Folder | None) -> dict[str, Any]:
+    """The stored twin and model that a run starts from, by their content."""
+    if folder is None:
+        return {"from": None}
+    files = (Path(folder) / name for name in (twin_files.FILE_NAME, MODEL_FILE))
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in files if path.is_file()))
+    return {"from": {"folder": str(folder), "sha256": digest.hexdigest()}}
 
 
 def _reported(result: Run) -> Run:

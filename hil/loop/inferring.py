@@ -14,11 +14,18 @@ from hil.link.radio import RadioLink
 from hil.loop.calibrating import note_bench_use
 from hil.loop.plan import Plan
 from hil.loop.scoring import Tap, answer, note_score, score, score_controls, spans
-from hil.loop.training import adapt_on_bench, note_models, train_models
+from hil.loop.training import (
+    adapt_on_bench,
+    checkpoint,
+    forget_checkpoints,
+    note_models,
+    train_models,
+)
 from hil.runs.folder import Run
 from hil.runs.models import MAIN, Models
 from hil.sounding.campaign import calibrate_bench
 from hil.systems.tally import Tally
+from hil.training.checkpoint import Checkpoint
 
 RECALIBRATION_SHARE = 0.4  # of the first calibration's probes
 
@@ -29,11 +36,20 @@ def infer_into(run: Run, plan: Plan, models: Models, twin: Twin | None) -> None:
         _on_fading(run, plan, models)
     else:
         with plan.open_bench("infer") as bench:
-            run.record["devices"]["infer"] = bench.identities
             run.metrics["provenance"] = bench.provenance
+            run.note_devices("infer", bench.identities)
+            _set_aside_recalibrations(run)
             _OnBench(run, plan, models, twin, bench).infer()
         note_bench_use(run, "infer", bench)
     run.save()
+    forget_checkpoints(run)
+
+
+def _set_aside_recalibrations(run: Run) -> None:
+    """Keep an interrupted attempt's recalibrations apart. This one checks the bench afresh."""
+    for folder in run.path.glob("recalibration-*"):
+        folder.rename(run.path / f"interrupted-{len(run.record.get('resumed', ()))}-{folder.name}")
+        forget_checkpoints(run)
 
 
 def _on_fading(run: Run, plan: Plan, models: Models) -> None:
@@ -66,7 +82,10 @@ class _OnBench:
         batches, tally = spans(self._plan), self._models.systems[MAIN].tally()
         pending: list[tuple[Tensor, Tensor]] = []
         done, checked_s = 0, self._bench.elapsed_s
-        with progress("Sending the test set", len(batches)) as tick:
+        while done < len(batches) and (stored := self._saved(done).stored):
+            tally.add(stored["batch"]["outputs"], stored["batch"]["targets"])
+            done += 1
+        with progress("Sending the test set", len(batches) - done) as tick:
             while done < len(batches):
                 span = batches[done + len(pending)]
                 pending.append(answer(self._models.systems[MAIN], self._tap, self._plan, span))
@@ -76,7 +95,9 @@ class _OnBench:
                     if self._still_true(self._air.verify()):
                         for batch in pending:
                             tally.add(*batch)
-                        done += len(pending)
+                            kept = {"batch": dict(zip(("outputs", "targets"), batch, strict=True))}
+                            self._saved(done).offer(kept.copy, force=True)
+                            done += 1
                     pending, checked_s = [], self._bench.elapsed_s
         run, air, systems = self._run, self._air, self._models.systems
         _note_main(run, self._models, tally)
@@ -89,6 +110,9 @@ class _OnBench:
                 "carrier_offset_hz": link.offset_hz,
                 "frames": dict(link.counts),
             }
+
+    def _saved(self, batch: int) -> Checkpoint:
+        return checkpoint(self._run, f"batch {batch}", self._bench)
 
     def _use(self, models: Models, twin: Twin) -> None:
         if models.references is not None:

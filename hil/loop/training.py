@@ -1,11 +1,17 @@
 """The training stage: the system that goes on the air, and those it is compared with."""
 
+import shutil
 from dataclasses import asdict
 
 import numpy as np
+import torch
 
+from calibration.anchor import match_opening
+from calibration.fitting.scoring import decibels
 from calibration.twin import Twin
+from drivers.errors import RunError
 from drivers.seeds import stream
+from hil.bench import Bench
 from hil.channels.bench import BenchChannel
 from hil.channels.models import TwinChannel, Wire
 from hil.channels.nominal import nominal_twin
@@ -14,7 +20,10 @@ from hil.loop.calibrating import note_bench_use
 from hil.loop.plan import Plan
 from hil.loop.scoring import note_score, score
 from hil.runs.folder import Run
+from hil.runs.models import FILE_NAME as MODEL_FILE
 from hil.runs.models import MAIN, Models
+from hil.training import checkpoint as checkpoints
+from hil.training.checkpoint import Checkpoint
 from hil.training.trainers import Effort, train_on_bench, train_on_model
 
 _TITLES = {
@@ -38,7 +47,21 @@ def untrained(plan: Plan, twin: Twin | None) -> Models:
     return Models(systems)
 
 
-def train_models(run: Run, plan: Plan, twin: Twin | None) -> Models:
+def checkpoint(run: Run, name: str, bench: Bench | None = None) -> Checkpoint:
+    """Where one step of the run keeps its progress.
+
+    A step on a simulated `bench` keeps none: taken again whole, it ends as an unbroken run does.
+    """
+    if bench and bench.file.simulated:
+        return Checkpoint()
+    return Checkpoint(run.path / checkpoints.FOLDER / f"{name}.safetensors")
+
+
+def forget_checkpoints(run: Run) -> None:
+    shutil.rmtree(run.path / checkpoints.FOLDER, ignore_errors=True)
+
+
+def train_models(run: Run, plan: Plan, twin: Twin | None, resumable: bool = False) -> Models:
     """Train every system on `twin`, or on the fading model if there is none."""
     models, seed = untrained(plan, twin), plan.experiment.seed
     run.metrics["training"], run.details["loss"] = [], {}
@@ -51,7 +74,10 @@ def train_models(run: Run, plan: Plan, twin: Twin | None) -> Models:
             system.surfaces.scramble(stream(seed, "fixed surface"))
             system.surfaces.requires_grad_(False)
         settings = plan.experiment.file.training
-        effort = train_on_model(system, channel, plan.task.train, settings, seed, _TITLES[name])
+        saved = checkpoint(run, name) if resumable else None
+        effort = train_on_model(
+            system, channel, plan.task.train, settings, seed, _TITLES[name], saved
+        )
         facts = system.commit(used, seed) if used and name != "digital" else {}
         if name == MAIN:
             run.metrics["model"] = facts
@@ -61,26 +87,52 @@ def train_models(run: Run, plan: Plan, twin: Twin | None) -> Models:
     return models
 
 
-def adapt_on_bench(run: Run, plan: Plan, models: Models, air: BenchChannel) -> None:
+def adapt_on_bench(
+    run: Run, plan: Plan, models: Models, air: BenchChannel, saved: Checkpoint | None = None
+) -> None:
     """Continue the main system's training with the hardware in the loop."""
     experiment = plan.experiment
     system, settings = models.systems[MAIN], experiment.file.training
-    _note_effort(run, train_on_bench(system, air, plan.task.train, settings, experiment.seed))
+    _note_effort(
+        run, train_on_bench(system, air, plan.task.train, settings, experiment.seed, saved)
+    )
     models.references = air.references
 
 
 def train_into(run: Run, plan: Plan, twin: Twin | None) -> Models:
     """Train and store the systems, with the figures that need no bench."""
-    models = train_models(run, plan, twin)
+    if (run.path / MODEL_FILE).exists():
+        models = untrained(plan, twin)
+        models.load(run.path)
+        note_models(run, plan, models, twin)
+        return models
+    models = train_models(run, plan, twin, resumable=True)
     if twin and plan.experiment.file.training.trainer != "twin":
         with plan.open_bench("train") as bench:
-            run.record["devices"]["train"] = bench.identities
-            adapt_on_bench(run, plan, models, BenchChannel(bench, twin))
+            run.note_devices("train", bench.identities)
+            air = BenchChannel(bench, twin)
+            _require_no_drift(run, air, plan)
+            adapt_on_bench(run, plan, models, air, checkpoint(run, "on the bench", bench))
         note_bench_use(run, "train", bench)
-    models.save(run.path)
     note_models(run, plan, models, twin)
     run.save()
+    models.save(run.path)
+    forget_checkpoints(run)
     return models
+
+
+def _require_no_drift(run: Run, air: BenchChannel, plan: Plan) -> None:
+    """Refuse to go on with bench steps that were begun in another room."""
+    begun = checkpoint(run, "references", air.bench)
+    if not begun.stored:
+        begun.offer(lambda: {"bench": {"references": torch.tensor(air.references)}}, force=True)
+        return
+    before = begun.stored["bench"]["references"].numpy()
+    change_db = decibels(match_opening(before, air.references, air.coherent)[1])
+    if change_db > max(
+        plan.experiment.file.inference.stale_db, (air.twin.scores.noise_floor_db or -np.inf) + 6
+    ):
+        raise RunError(f"the bench has changed by {change_db:.1f} dB since training on it stopped")
 
 
 def note_models(run: Run, plan: Plan, models: Models, twin: Twin | None) -> None:

@@ -13,15 +13,27 @@ from typing import Any
 
 from drivers.errors import InputError
 from drivers.stored import check_header, header, write_whole
+from hil.runs.resuming import require_same_devices, require_same_settings
 
 RUN_FILE = "run.json"
 _LIBRARIES = ("metahil", "numpy", "scipy", "torch", "scikit-learn")
 
 
-def check_free(out: str | Path | None) -> None:
-    """Refuse an output folder that already holds anything."""
+def check_free(out: str | Path | None, resume: bool = False) -> None:
+    """Refuse an output folder that already holds anything, but for a run to `resume`."""
+    if resume:
+        if out is None:
+            raise InputError("--resume needs --out, the folder of the run to carry on")
+        if (Path(out) / RUN_FILE).is_file() or _barely_begun(Path(out)):
+            return
     if out is not None and (path := Path(out)).exists() and (path.is_file() or any(path.iterdir())):
         raise InputError(f"{out} is not an empty folder, and results are never overwritten")
+
+
+def _barely_begun(path: Path) -> bool:
+    """Whether a run died in `path` before it wrote its record."""
+    names = {file.name.removesuffix(".partial") for file in path.glob("*")}
+    return path.is_dir() and names <= {"details.json", "metrics.json", RUN_FILE}
 
 
 def new_folder(out: str | Path | None, name: str) -> Path:
@@ -63,23 +75,34 @@ class Run:
     @classmethod
     @contextmanager
     def recording(
-        cls, out: str | Path | None, command: str, name: str, settings: Mapping[str, Any]
+        cls,
+        out: str | Path | None,
+        command: str,
+        name: str,
+        settings: Mapping[str, Any],
+        resume: bool = False,
     ) -> Iterator["Run"]:
-        """A new run that notes how the block ended, and keeps whatever it had by then."""
-        record = {
-            **header("run"),
-            "command": command,
-            "name": name,
-            "status": "running",
-            "started": datetime.now(UTC).isoformat(timespec="seconds"),
-            "versions": {
-                "python": platform.python_version(),
-                **{n: version(n) for n in _LIBRARIES},
-            },
-            "devices": {},
-            **settings,
-        }
-        run = cls(new_folder(out, name), record)
+        """A run that notes how the block ended, and keeps whatever it had by then.
+
+        It is new, or with `resume` the one in `out`, which must have the same settings.
+        """
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        asked = json.loads(json.dumps({"command": command, **settings}, default=str))
+        if resume and out and (Path(out) / RUN_FILE).is_file():
+            run = cls.open(out)
+            require_same_settings(run.record, asked, str(out))
+            if run.done:
+                yield run
+                return
+            run.record.setdefault("resumed", []).append(now)
+            run.record.pop("error", None)
+        else:
+            versions = {"python": platform.python_version(), **{n: version(n) for n in _LIBRARIES}}
+            begun = {"name": name, "started": now, "versions": versions, "devices": {}}
+            path = Path(out) if resume and out and Path(out).is_dir() else new_folder(out, name)
+            run = cls(path, header("run") | begun | asked)
+        record = run.record
+        record["status"] = "running"
         run.save()
         try:
             yield run
@@ -92,6 +115,16 @@ class Run:
 
     def __getitem__(self, key: str) -> Any:
         return self.metrics[key]
+
+    @property
+    def done(self) -> bool:
+        return bool(self.record["status"] == "done")
+
+    def note_devices(self, stage: str, identities: Mapping[str, Mapping[str, str]]) -> None:
+        """Record the devices that a stage found, which must be those of the earlier stages."""
+        require_same_devices(self.record["devices"], identities)
+        self.record["devices"][stage] = identities
+        self.save()
 
     @property
     def report(self) -> Path:

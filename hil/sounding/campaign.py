@@ -27,7 +27,7 @@ from hil.sounding.designs import Design, design
 from hil.sounding.probes import NO_EFFECT, Prober, sounding_instrument
 
 MAX_PROBES = 1_000_000
-_MAX_REPEATS = 48
+_MAX_REPEATS = 96
 _NO_EFFECT_DB = -3.0  # the response then varies little more between patterns than between repeats
 _FLOOR_REACHED_DB = 1.0
 
@@ -56,7 +56,7 @@ class Sounding:
     """The probes of one calibration, and what was learned while taking them."""
 
     measurements: Measurements
-    curve: list[tuple[int, float]]
+    curve: list[tuple[int, float]] | None
     stopped_at: str  # "noise floor" or "budget"
     faint: int
 
@@ -70,19 +70,31 @@ def sound_to_floor(
     surveys: bool = True,
     needs_phase: bool = False,
 ) -> Sounding:
-    """Sound an open bench in rounds, with a quick fit after each. `folder` gets the probes."""
+    """Sound an open bench in rounds, with a quick fit after each.
+
+    `folder` gets the probes. If it holds those of an interrupted run, sounding carries on.
+    """
+    if folder and (folder / measurements.FILE_NAME).exists():
+        (folder / journal.FILE_NAME).unlink(missing_ok=True)
+        done = Measurements.load(folder / measurements.FILE_NAME)
+        early = done.patterns <= settings.budget(bench.layout) // 2
+        return Sounding(done, None, "noise floor" if early else "budget", 0)
     codes = settings.patterns(bench.layout, seed)
     total = count(codes)
     ends = [*(survey_sizes(total) if surveys else []), total]
     prober = Prober(bench, codes)
-    if needs_phase and prober.empty.phase != "known":
-        raise RunError(NO_PHASE)
+    if needs_phase:
+        by_radio = sounding_instrument(bench) == "radio"
+        if (prober if by_radio else Prober(bench, codes, "radio")).empty.phase != "known":
+            raise RunError(NO_PHASE)
     curve, stopped_at = [], "budget"
-    with prober.journal(folder and folder / journal.FILE_NAME) as recorder:
+    with prober.journal(folder and folder / journal.FILE_NAME, resume=True) as recorder:
         for start, end in zip([0, *ends], ends, strict=False):
             # Repeats of early patterns give the noise floor, drift and all.
             repeats = min(_spare_writes(end - start), _MAX_REPEATS // len(ends))
-            prober.take(np.concatenate([np.arange(start, end), np.arange(repeats)]), recorder)
+            if not len(new := prober.missing(np.arange(start, end))) and end < total:
+                continue
+            prober.take(np.concatenate([new, np.arange(repeats)]), recorder)
             so_far = prober.measurements
             if (noise_floor_db(so_far) or -np.inf) > _NO_EFFECT_DB:
                 raise RunError(NO_EFFECT)
@@ -101,8 +113,9 @@ def sound_to_floor(
 
 def _spare_writes(patterns: int) -> int:
     """Repeats that keep references, repeats and the choice of a reference within a quarter more."""
-    spare = patterns // 4 - math.ceil(patterns / SHOTS_PER_REFERENCE) - max(1, patterns // 16) - 1
-    return max(0, spare * SHOTS_PER_REFERENCE // (SHOTS_PER_REFERENCE + 1))
+    # Choosing a reference takes a write for every 64 patterns, and one more; none below 128.
+    writes = patterns + patterns // 4 - patterns // 32
+    return max(0, writes * SHOTS_PER_REFERENCE // (SHOTS_PER_REFERENCE + 1) - patterns)
 
 
 def calibrate_bench(

@@ -15,14 +15,14 @@ from hil.layers.level import ReceiverGain, to_symbols
 from hil.layers.surfaces import SurfaceWeights
 from hil.systems.base import System
 
-Width = Annotated[int, Field(ge=1, le=16384)]
+Width = Annotated[int, Field(ge=1, le=4096)]
 
 
 class MinnSettings(Settings):
     """The `[model]` table of a MINN."""
 
-    encoder_widths: tuple[Width, ...] = Field((256, 128), max_length=16)
-    decoder_widths: tuple[Width, ...] = Field((128, 64), max_length=16)
+    encoder_widths: tuple[Width, ...] = Field((256, 128), max_length=8)
+    decoder_widths: tuple[Width, ...] = Field((128, 64), max_length=8)
     dropout: float = Field(0.1, ge=0, lt=1)  # of the inputs, in training
     power_db: float = Field(0.0, le=0, ge=-100)  # below the bench's transmit level
 

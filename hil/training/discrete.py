@@ -11,22 +11,43 @@ from drivers.progress import progress
 from hil.channels.seam import Channel
 from hil.data.sets import Split
 from hil.systems.base import System
+from hil.training.checkpoint import Checkpoint
 from hil.training.gradient import batches, device_of, thinned
 
 _MAX_CODES_TRIED = 8  # for one cell in one sweep
 
 
 class Objective:
-    """The loss of `system` under given codes, always on the same batch."""
+    """The loss of `system` under given codes, always on the same batch.
 
-    def __init__(self, system: System, channel: Channel, split: Split, batch_size: int) -> None:
+    The losses that `checkpoint` holds are given back in order, so a seeded search retraces its way
+    to where it stopped without measuring anything.
+    """
+
+    def __init__(
+        self,
+        system: System,
+        channel: Channel,
+        split: Split,
+        batch_size: int,
+        checkpoint: Checkpoint | None = None,
+    ) -> None:
         self.system, self._channel = system.eval(), channel
         self._inputs, self._targets = next(batches(split, batch_size, device_of(system)))
+        self._checkpoint = checkpoint or Checkpoint()
+        stored = self._checkpoint.stored
+        self._losses: list[float] = stored["search"]["losses"].tolist() if stored else []
+        self._calls = 0
 
     @torch.no_grad()
     def __call__(self, codes: Codes) -> float:
         self.system.surfaces.set_codes(codes)
-        return float(self.system.loss(self.system(self._inputs, self._channel), self._targets))
+        if self._calls == len(self._losses):
+            outputs = self.system(self._inputs, self._channel)
+            self._losses.append(float(self.system.loss(outputs, self._targets)))
+            self._checkpoint.offer(lambda: {"search": {"losses": torch.tensor(self._losses)}})
+        self._calls += 1
+        return self._losses[self._calls - 1]
 
 
 def sweep_length(system: System) -> int:
@@ -63,7 +84,7 @@ def _trials(
             for index in rng.permutation(len(cells)):
                 others = np.delete(np.arange(spec.levels), cells[index])
                 for code in rng.permutation(others)[:_MAX_CODES_TRIED]:
-                    yield cells, index, code
+                    yield cells, int(index), int(code)
 
 
 def conditional_mean(

@@ -10,6 +10,7 @@ from drivers.progress import progress
 from hil.channels.seam import Channel
 from hil.data.sets import Split
 from hil.systems.base import System
+from hil.training.checkpoint import Descent
 from hil.training.settings import TrainingSettings
 
 _CURVE_POINTS = 100
@@ -41,10 +42,11 @@ def descend(
     settings: TrainingSettings,
     title: str,
     surfaces_only: bool = False,
+    saved: Descent | None = None,
 ) -> list[float]:
     """Take `steps` of Adam on whatever gets a gradient, and return the loss curve.
 
-    Nothing in a step copies to the host.
+    Nothing in a step copies to the host. Between epochs, the progress is offered to `saved`.
     """
     surfaces = list(system.surfaces.parameters())
     digital = [p for p in system.parameters() if all(p is not other for other in surfaces)]
@@ -59,9 +61,11 @@ def descend(
     device = device_of(system)
     losses = torch.zeros(steps, device=device)
     system.train(not surfaces_only)
-    with progress(title, steps) as tick:
+    first = saved.restore(system, optimiser, losses) if saved else 0
+    epoch = math.ceil(len(split) / settings.batch_size)
+    with progress(title, steps - first) as tick:
         for step, batch in zip(
-            range(steps), batches(split, settings.batch_size, device), strict=False
+            range(first, steps), batches(split, settings.batch_size, device), strict=False
         ):
             done = (step + 0.5) / steps
             ends = (1.0, _SURFACES_UNTIL if digital else 1.0)
@@ -74,6 +78,8 @@ def descend(
             optimiser.step()
             if surfaces[0].grad is not None:
                 system.surfaces.confine()
+            if saved and ((step + 1) % epoch == 0 or step + 1 == steps):
+                saved.offer(system, optimiser, losses[: step + 1], force=step + 1 == steps)
             tick()
     for parameter, flag in zip(surfaces, trainable, strict=True):
         parameter.requires_grad_(flag)

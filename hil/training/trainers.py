@@ -15,6 +15,7 @@ from hil.channels.seam import Channel
 from hil.data.sets import Split
 from hil.systems.base import System
 from hil.training import discrete, gradient
+from hil.training.checkpoint import Checkpoint, Descent
 from hil.training.settings import TrainingSettings
 
 _BENCH_RATE = 0.5  # of the digital learning rate: the bench steps start from a trained model
@@ -46,18 +47,24 @@ def train_on_model(
     settings: TrainingSettings,
     seed: int = 0,
     title: str = "Training",
+    checkpoint: Checkpoint | None = None,
 ) -> Effort:
     """Train through a differentiable channel: a twin, a fading model or a wire."""
     steps = settings.epochs * math.ceil(len(split) / settings.batch_size)
+    saved = checkpoint and Descent(checkpoint, _generators(channel))
     with seeded(seed, "training"):
         exact = gradient.backpropagation(system, channel)
-        loss = gradient.descend(system, exact, split, steps, settings, title)
+        loss = gradient.descend(system, exact, split, steps, settings, title, saved=saved)
         movable = all(p.requires_grad for p in system.surfaces.parameters())
         if settings.polish_sweeps and movable and not system.surfaces.continuous:
             objective = discrete.Objective(system, channel, split, settings.batch_size)
             trials = settings.polish_sweeps * discrete.sweep_length(system)
             discrete.greedy(objective, trials, stream(seed, "polish"), "Polishing the codes")
     return Effort("twin" if isinstance(channel, TwinChannel) else "model", steps, loss)
+
+
+def _generators(channel: Channel) -> list[torch.Generator]:
+    return [value for value in vars(channel).values() if isinstance(value, torch.Generator)]
 
 
 def check_trainer(system: System, settings: TrainingSettings) -> None:
@@ -69,7 +76,12 @@ def check_trainer(system: System, settings: TrainingSettings) -> None:
 
 
 def train_on_bench(
-    system: System, air: BenchChannel, split: Split, settings: TrainingSettings, seed: int = 0
+    system: System,
+    air: BenchChannel,
+    split: Split,
+    settings: TrainingSettings,
+    seed: int = 0,
+    checkpoint: Checkpoint | None = None,
 ) -> Effort:
     """Take `settings.bench_steps` with the hardware in the loop, by `settings.trainer`."""
     check_trainer(system, settings)
@@ -79,7 +91,7 @@ def train_on_bench(
     with seeded(seed, "bench training"):
         if trainer in ("greedy", "conditional-mean"):
             search = discrete.greedy if trainer == "greedy" else discrete.conditional_mean
-            objective = discrete.Objective(system, air, split, settings.batch_size)
+            objective = discrete.Objective(system, air, split, settings.batch_size, checkpoint)
             loss = search(objective, steps, stream(seed, trainer), title)
         else:
             if trainer == "spsa":
@@ -93,5 +105,8 @@ def train_on_bench(
             gentler = settings.model_copy(
                 update={"learning_rate": settings.learning_rate * _BENCH_RATE}
             )
-            loss = gradient.descend(system, method, split, steps, gentler, title, settings.surfaces_only)
+            saved = checkpoint and Descent(checkpoint)
+            loss = gradient.descend(
+                system, method, split, steps, gentler, title, settings.surfaces_only, saved
+            )
     return Effort(trainer, steps, loss, bench.writes - writes, bench.elapsed_s - started_s)

@@ -86,7 +86,7 @@ def test_a_killed_process_loses_nothing(probes, path):
 
 
 def test_a_journal_is_never_overwritten(probes, path):
-    with pytest.raises(FileExistsError):
+    with pytest.raises(InputError, match="never overwritten"):
         Journal(path, probes)
     assert_same(read_journal(path), probes)
 
