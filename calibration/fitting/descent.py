@@ -68,15 +68,11 @@ def descend(
     """
     model.set_orders(stage.orders)
     model.requires_grad_(False)
-    free = [
-        (
-            parameter.requires_grad_(),
-            *(value * (_BOLD if kind in stage.bold else 1) for value in _TUNING[kind]),
-            (centres or {}).get(name, 0.0),
-        )
-        for name, parameter in model.named_parameters()
-        if (kind := name.rpartition(".")[2]) in stage.free and parameter.numel()
-    ]
+    free = []
+    for name, parameter in model.named_parameters():
+        if (kind := name.rpartition(".")[2]) in stage.free and parameter.numel():
+            size, spread = (value * (_BOLD if kind in stage.bold else 1) for value in _TUNING[kind])
+            free.append((parameter.requires_grad_(), size, spread, (centres or {}).get(name, 0.0)))
     optimiser = torch.optim.Adam([{"params": [p]} for p, *_ in free], betas=(0.9, 0.99))
     floor = 1e-7 * train.level() ** 2
     order, some = torch.zeros(0), slice(_NOISE_PROBES)

@@ -82,8 +82,8 @@ def fit_affine(model: Affine, data: Data, generator: torch.Generator, update: bo
         ridge = Ridge(features)
     solution = torch.cat([constant[None], weights]).unflatten(1, model.layout.shape)
     solution = torch.einsum("nkrx,tk->ntrx", solution, axes)
-    model.direct += solution[0]
-    model.weights += solution[1:]
+    model.direct.add_(solution[0])
+    model.weights.add_(solution[1:])
     return rank
 
 

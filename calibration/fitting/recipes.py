@@ -40,7 +40,9 @@ def recipes(layout: Layout, values: int, groups: int) -> dict[str, Recipe]:
     table = TABLE if any(spec.levels > 2 for spec in specs) else frozenset[str]()
     plain, everything = LINKS | GEOMETRY | CELLS | table, EVERYTHING | table
     # With every parameter free from the start, the cells soak up what the links have yet to find.
-    opening = (Stage(LINKS | GEOMETRY | table, 100, rate=2 if stacked else 1, end=0.3),)
+    opening: tuple[Stage, ...] = (
+        Stage(LINKS | GEOMETRY | table, 100, rate=2 if stacked else 1, end=0.3),
+    )
     found = {}
     if stacked or table:
         stages = (*opening, Stage(plain, 200))

@@ -49,8 +49,8 @@ def _start_stack(model: Network, name: str, data: Data, generator: torch.Generat
         model.direct.zero_()
         if has_geometry(model.layout):
             sight = nominal_model(model.layout).routes[name].to(route.into.device)
-            route.into += _START_SIZE * sight.into
-            route.out += _START_SIZE * sight.out
+            route.into.add_(_START_SIZE * sight.into)
+            route.out.add_(_START_SIZE * sight.out)
         return
     mean, orders = data.response.mean(0), route.orders
     model.direct.copy_(mean / model.scale)
@@ -75,7 +75,7 @@ def spread_over_tones(model: Network, narrow: Network, data: Data) -> None:
     varying, measured = scattered - scattered.mean(0), data.response - data.response.mean(0)
     gain = (varying.conj() * measured).sum((0, 2, 3)) / varying.abs().square().sum((0, 2, 3))
     for route in model.routes.values():
-        route.out *= gain[:, None, None]
+        route.out.mul_(gain[:, None, None])
     model.direct.copy_((data.response - gain[:, None, None] * scattered).mean(0) / model.scale)
 
 
@@ -86,4 +86,4 @@ def move_to_opening(model: Model, data: Data) -> None:
         return
     anchor = find_anchor(model(data.states).cpu().numpy(), data.response.cpu().numpy())
     model.scale *= torch.tensor(anchor.gains).to(model.scale)
-    model.direct += (data.response - model(data.states)).mean(0) / model.scale
+    model.direct.add_((data.response - model(data.states)).mean(0) / model.scale)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from calibration.anchor import match_opening
 from calibration.fitting.scoring import decibels, nmse_db
+from calibration.measurements import Phase
 from calibration.states import States, codes_of
 from calibration.twin import Twin
 from drivers.errors import InputError, RunError
@@ -80,7 +81,7 @@ class BenchChannel:
         self.references, stored = stored.response.copy(), stored.rows(audible)
         measured = np.array([reading.response for reading in heard], np.complex64)
         self._noise_power = np.mean([reading.noise_power for reading in heard], axis=0)
-        phase = "known" if self.coherent else "power"
+        phase: Phase = "known" if self.coherent else "power"
         before, now = (x if self.coherent else np.abs(x) + 0j for x in (stored.response, measured))
         if now.var(0).sum() / np.sum(np.abs(now) ** 2) < 0.01 * before.var(0).sum() / np.sum(
             np.abs(before) ** 2

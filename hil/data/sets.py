@@ -66,8 +66,8 @@ def load_task(settings: DataSettings, data_dir: str | Path | None = None) -> Tas
     train, test = (
         Split(torch.from_numpy(images[:limit]), torch.from_numpy(labels[:limit]).long(), scale)
         for images, labels, limit in (
-            (*arrays[:2], settings.train_samples),
-            (*arrays[2:], settings.test_samples),
+            (arrays[0], arrays[1], settings.train_samples),
+            (arrays[2], arrays[3], settings.test_samples),
         )
     )
     names = _CLOTHES.split() if settings.name == "fashion-mnist" else map(str, range(10))

@@ -61,4 +61,4 @@ class SurfaceWeights(nn.Module):
     def confine(self) -> None:
         """Keep the free numbers within the unit disc, so that no cell becomes too set to change."""
         for cells in self.cells.values():
-            cells.wanted /= cells.wanted.abs().clamp_min(1.0)
+            cells.wanted.div_(cells.wanted.abs().clamp_min(1.0))

@@ -59,5 +59,7 @@ class Minn(System):
 
 
 def _dense(*widths: int) -> list[nn.Module]:
-    layers = [part for pair in pairwise(widths) for part in (nn.Linear(*pair), nn.ReLU())]
+    layers: list[nn.Module] = [
+        part for pair in pairwise(widths) for part in (nn.Linear(*pair), nn.ReLU())
+    ]
     return layers[:-1]

@@ -107,7 +107,7 @@ def conditional_mean(
                     codes[name] = means.argmin(1).astype(np.uint8).reshape(codes[name].shape)
             loss = objective(codes)
             for name, cells in codes.items():
-                sums[name][:, np.arange(cells.size), cells.ravel()] += [[loss], [1]]
+                sums[name][:, np.arange(cells.size), cells.ravel()] += np.array([[loss], [1]])
             best = codes if loss < curve[-1] else best
             curve.append(min(loss, curve[-1]))
             tick()

@@ -51,7 +51,7 @@ def train_on_model(
 ) -> Effort:
     """Train through a differentiable channel: a twin, a fading model or a wire."""
     steps = settings.epochs * math.ceil(len(split) / settings.batch_size)
-    saved = checkpoint and Descent(checkpoint, _generators(channel))
+    saved = Descent(checkpoint, _generators(channel)) if checkpoint else None
     with seeded(seed, "training"):
         exact = gradient.backpropagation(system, channel)
         loss = gradient.descend(system, exact, split, steps, settings, title, saved=saved)
@@ -105,7 +105,7 @@ def train_on_bench(
             gentler = settings.model_copy(
                 update={"learning_rate": settings.learning_rate * _BENCH_RATE}
             )
-            saved = checkpoint and Descent(checkpoint)
+            saved = Descent(checkpoint) if checkpoint else None
             loss = gradient.descend(
                 system, method, split, steps, gentler, title, settings.surfaces_only, saved
             )

@@ -100,8 +100,9 @@ def test_another_file_is_refused(tmp_path, content):
 
 def test_a_failing_disk_is_reported_and_the_probes_stay_readable(probes, tmp_path, monkeypatch):
     def fail(descriptor):
-        monkeypatch.undo()  # as on Linux, where a failure is told only once
-        raise OSError("the disk failed")
+        if (tmp_path / "j").exists():
+            monkeypatch.undo()  # as on Linux, where a failure is told only once
+            raise OSError("the disk failed")
 
     monkeypatch.setattr(os, "fsync", fail)
     with pytest.raises(OSError, match="disk failed"), Journal(tmp_path / "j", probes) as journal:
