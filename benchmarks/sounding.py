@@ -47,7 +47,7 @@ def _emulated() -> Iterator[str]:
                 server.terminate()
 
 
-def measure(probes: int = 2000) -> dict[str, Any]:
+def measure(probes: int = 3000) -> dict[str, Any]:
     """Time one call of `hil.sound`, whose last patterns repeat its first ones."""
     with _emulated() as file, hil.Bench(file) as bench:
         distinct = bench.layout.random_codes(probes - _REPEATS, np.random.default_rng(0))["ris"]

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from sim_backends.radio import SimRadio
 
 _LENT_ROOM_DELAY_S = 1e-6
+_FORESIGHT_S = 0.005
 
 
 class VirtualClock:
@@ -62,6 +63,8 @@ class World:
         self._start_s = self.clock.now_s()
         self._age_s = self.fresh("age").uniform(0, settings.room.max_age_s)
         self._changes: list[_Change] = []
+        self._asked_hz: np.ndarray | None = None  # the offsets of the last response
+        self._foreseen: tuple[float, np.ndarray] | None = None  # there, for these codes; and when
 
     def fixed(self, *names: object) -> np.random.Generator:
         """A random stream that is the same at every opening."""
@@ -94,7 +97,12 @@ class World:
         """Start a surface's cells moving to `codes`."""
         change = _Change(self.elapsed_s(), self.codes)
         self._changes = [c for c in self._changes if self._unsettled(c) > 0] + [change]
-        self.codes = {**self.codes, name: codes}
+        self.codes, self._foreseen = {**self.codes, name: codes}, None
+
+    def foresee(self) -> None:
+        """Work out the next response now. A real room answers at once, and so should emulators."""
+        if self._asked_hz is not None and self._foreseen is None:
+            self._foreseen = self.elapsed_s(), self._between_antennas(self.codes, self._asked_hz)
 
     def response(
         self, offsets_hz: np.ndarray, rx_channels: int, tx_channels: int
@@ -105,7 +113,7 @@ class World:
         """
         rx, tx = self._selected("rx", rx_channels), self._selected("tx", tx_channels)
         states = [change.before for change in self._changes] + [self.codes]
-        settled = later = self._between_antennas(self.codes, offsets_hz)
+        settled = later = self._settled(offsets_hz)
         transient = None
         for change, codes in reversed(list(zip(self._changes, states, strict=False))):
             if (weight := self._unsettled(change)) == 0:
@@ -114,6 +122,15 @@ class World:
             transient = weight * (earlier - later) + (0 if transient is None else transient)
             later = earlier
         return settled[:, rx][..., tx], None if transient is None else transient[:, rx][..., tx]
+
+    def _settled(self, offsets_hz: np.ndarray) -> np.ndarray:
+        asked_hz = self._asked_hz
+        if self._foreseen and asked_hz is not None and np.array_equal(offsets_hz, asked_hz):
+            time_s, response = self._foreseen
+            if self.elapsed_s() - time_s < _FORESIGHT_S:
+                return response
+        self._asked_hz, self._foreseen = offsets_hz, None
+        return self._between_antennas(self.codes, offsets_hz)
 
     def _unsettled(self, change: _Change) -> float:
         since_s, settling_s = self.elapsed_s() - change.time_s, self.effects.surface.settling_s

@@ -76,8 +76,8 @@ class BenchFile(Settings):
             raise InputError("a bench needs a [radios.NAME] or an [analyzers.NAME] table")
         if len(self.analyzers) > 1:
             raise InputError("a bench has at most one analyzer")
-        if (kind := self.bench.sound_with) and not getattr(self, DEVICE_TABLES[kind]):
-            raise InputError(f"bench.sound_with is {kind!r}, but the bench has none")
+        if (wanted := self.bench.sound_with) and not getattr(self, DEVICE_TABLES[wanted]):
+            raise InputError(f"bench.sound_with is {wanted!r}, but the bench has none")
         for kind, name, table in self.devices():
             if _driver(table) and _driver(table) not in available(kind):
                 problem = unknown(f"{kind} driver", _driver(table), available(kind))

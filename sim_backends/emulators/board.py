@@ -14,6 +14,7 @@ from drivers.settings import Settings
 from drivers.specs import SurfaceSpec
 from drivers.transports import BITS_PER_BYTE
 from sim_backends.emulators.cables import PtyLine, Rfc2217Line, SocketLine
+from sim_backends.surface import SimSurface
 
 USUAL_LINE: Literal["pty", "socket"] = "socket" if sys.platform == "win32" else "pty"
 
@@ -99,6 +100,7 @@ class BoardEmulator:
         with self._busy:
             if start_s < self._booted_s:
                 return
+            end = 0
             for end, message in self._messages(data):
                 if start_s < self._booted_s:
                     self._forget()
@@ -111,6 +113,9 @@ class BoardEmulator:
                     self._send(reply, due_s + self._latch_s * wrote)
                 if wrote and self.writes in self.settings.reset_at_writes:
                     self.reset()
+            if self._byte_s and not end and isinstance(self.device, SimSurface):
+                with self._lock:  # a pattern is on its way, so a capture of the present one is next
+                    self.device.world.foresee()
 
     def _messages(self, data: bytes) -> Iterator[tuple[int, bytes]]:
         """Each message that `data` completes, after the number of its bytes used so far."""

@@ -183,3 +183,22 @@ def test_two_surfaces_add():
     other = one | {"position_m": [0, 1, 0], "azimuth_deg": -30}
     both = response({"a": one, "b": other})
     assert error_db(both, response({"a": one}) + response({"b": other})) < -200
+
+
+def test_a_foreseen_response_serves_only_its_own_codes_band_and_moment():
+    truth = world(rig.bench({"simulation.room.max_age_s": 0}))
+
+    def agrees(offsets_hz):
+        fresh = truth.room.response(truth.codes, offsets_hz, truth.elapsed_s())
+        return np.array_equal(truth.response(offsets_hz, 1, 1)[0], fresh)
+
+    def latch():
+        truth.latch("ris", truth.codes["ris"] + 1)
+
+    for change in (lambda: None, latch, lambda: truth.clock.sleep(1)):
+        assert agrees(CARRIER)
+        truth.foresee()
+        change()
+        assert agrees(CARRIER)
+    truth.foresee()
+    assert agrees(CARRIER + 1e7)
