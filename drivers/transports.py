@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 from pydantic import Field, PositiveInt, model_validator
 
 from drivers.errors import DeviceError, InputError
+from drivers.retries import RETRIES, Retries
 from drivers.settings import Settings, parse
 from drivers.visa import VisaConnection, VisaSettings
 
@@ -252,7 +253,7 @@ class RetrySettings(Settings):
     """How long a driver waits for a reply, and how often it then tries again."""
 
     timeout_s: float = Field(1.0, ge=0.001, le=60)
-    retries: int = Field(3, ge=0, le=20)
+    retries: Retries = RETRIES
 
 
 class LineSettings(RetrySettings):

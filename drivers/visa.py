@@ -93,7 +93,7 @@ class VisaConnection:
             deadline_s = self._deadline_s(timeout_s)
             while not (line := _read_until(resource, b"\n", deadline_s).strip()):
                 pass
-            return line.decode(errors="replace")
+            return line.decode()
 
     def query_block(self, command: str, timeout_s: float | None = None) -> bytes:
         """Send one line, and return the content of the IEEE 488.2 definite block that answers it.
@@ -182,4 +182,6 @@ def _cause(error: Exception) -> str:
         return "the connection was refused; check the port, and that the device's server is on"
     if isinstance(error, TimeoutError) or getattr(error, "abbreviation", "") == "VI_ERROR_TMO":
         return "no answer in time; check the cable and timeout_s, and that no other program has it"
+    if isinstance(error, UnicodeDecodeError):
+        return f"the reply is garbled: {error.object[:80]!r}"
     return str(error) or type(error).__name__

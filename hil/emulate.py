@@ -17,12 +17,13 @@ from drivers import registry
 from drivers.contracts import Context, WallClock
 from drivers.errors import DeviceError, InputError, unknown
 from drivers.layout import Layout
-from drivers.settings import parse
+from drivers.settings import naming, parse
 from drivers.specs import Antennas, SurfaceSettings, SurfaceSpec
 from drivers.surfaces import opensourceris
 from hil import config
 from hil.bench import Bench
-from hil.bench.file import DEVICE_TABLES
+from hil.bench.file import DEVICE_TABLES, BenchFile
+from hil.bench.rehearsal import twin_room
 from sim_backends.emulators.base import ADDRESS_KEYS, settings_like
 from sim_backends.surface import SimSurface
 from sim_backends.world import World
@@ -39,6 +40,8 @@ EMULATORS = {
     "analyzer": {"vna": "vna:VnaEmulator"},
     "switch": {"visa": "switch:SwitchEmulator"},
 }
+for _emulators in EMULATORS.values():
+    _emulators["remote"] = "node:NodeEmulator"
 _RADIO_CHANNELS = {"pluto": 1, "ad9361": 2, "fmcomms5": 4}
 _ANTENNA_SPACING_M = 0.2
 
@@ -61,8 +64,12 @@ class Emulation:
         options = tables.pop("emulation", {})
         effects = parse(World.Settings, tables.pop("simulation", {}), given.name, "simulation")
         self._source = replace(given, tables=tables)
-        self._bench = bench = Bench(self._source)
-        context = Context(bench.layout.frequency_hz, _placed(bench.layout), given.folder)
+        room, simulated = twin_room(effects, given), parse(BenchFile, tables, given.name).simulated
+        self._bench = bench = Bench(self._source, room=room if simulated else None)
+        if room:
+            with naming(given.name):
+                room.require_fit(bench.layout)
+        context = Context(bench.layout.frequency_hz, _placed(bench.layout), given.folder, room=room)
         self.world = World(bench.name, effects, context, WallClock())
         self._context = replace(context, clock=self.world.clock, simulation=self.world)
         self._options = self._checked_options(options)
@@ -74,7 +81,7 @@ class Emulation:
             self._add(kind, name, _lowered(table, name))
 
     def __enter__(self) -> Self:
-        _ = self.world.room  # built now, so that no client's first request waits for it
+        _ = self._context.room or self.world.room  # built now, so that no request waits for it
         tables = copy.deepcopy(self._source.tables)
         with ExitStack() as started:
             for kind, name, table in self._bench.file.devices():
@@ -180,6 +187,8 @@ class Emulation:
         if not self._bench.file.simulated:
             return _readdressed(table, served)
         keys = _keys_of(kind, served["driver"])
+        if served["driver"] == "remote":
+            keys.discard("cell_table")  # a node states its cells in place
         merged = served | {key: table[key] for key in table if key in keys and key not in served}
         if served["driver"] == "stack":
             rest = {key: table[key] for key in table if key not in {*keys, "driver", "layers"}}

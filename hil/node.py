@@ -24,7 +24,7 @@ from hil import config
 from hil.bench import Bench
 from hil.bench.file import DEVICE_TABLES, BenchFile
 from hil.bench.lock import owning
-from hil.bench.rehearsal import TwinRoom
+from hil.bench.rehearsal import twin_room
 
 ADDRESS = "127.0.0.1:5730"
 LEASE_S = 3.0
@@ -127,9 +127,7 @@ class Node:
         table = {**(self.file.simulation or {}), "driver": registry.SIMULATED}
         resolved: tuple[Any, Any] = registry.resolve("simulation", table, self.name, "simulation")
         world, effects = resolved
-        if effects.twin is not None:
-            room = TwinRoom(document.folder / effects.twin, effects.twin_loss_db)
-            context = replace(context, room=room)
+        context = replace(context, room=twin_room(effects, document))
         # On the host's clock, since the client waits in real time.
         return replace(context, simulation=world(self.name, effects, context, context.clock))
 

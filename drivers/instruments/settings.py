@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
 from drivers.errors import InputError
 from drivers.instruments.dialects import DialectName
+from drivers.retries import RETRIES, Retries
 from drivers.settings import Settings
 from drivers.specs import SwitchSpec
 from drivers.visa import VisaSettings
@@ -35,6 +36,7 @@ class VnaSettings(VisaSettings):
     tx_ports: Ports = (1,)
     rx_ports: Ports = (2,)
     if_bandwidth_hz: float = Field(1e3, ge=1, le=1e8)
+    retries: Retries = RETRIES
 
     @model_validator(mode="after")
     def _distinct_ports(self) -> Self:
@@ -70,6 +72,7 @@ class VisaSwitchSettings(VisaSettings, SwitchSpec, SwitchCommands):
     """A switch's place on the bench, and its commands."""
 
     settle_s: float = Field(0.05, ge=0, le=60)  # enough for a mechanical relay
+    retries: Retries = RETRIES
 
     @model_validator(mode="after")
     def _can_switch(self) -> Self:

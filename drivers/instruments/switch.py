@@ -1,12 +1,14 @@
 """RF switches whose commands are written in the bench file."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
 from drivers.contracts import Context
 from drivers.errors import DeviceError, InputError
 from drivers.instruments.settings import PORT, VisaSwitchSettings
+from drivers.retries import attempts
 from drivers.specs import SwitchSpec
 from drivers.visa import VisaConnection
 
@@ -33,6 +35,7 @@ class VisaSwitch:
         self._box: _Box | None = None
         self._identity: dict[str, str] = {}
         self._port: int | None = None
+        self._held = True  # no fault since the last check
 
     def open(self) -> None:
         settings = self.settings
@@ -42,11 +45,9 @@ class VisaSwitch:
         try:
             if not self._link.is_open:
                 self._link.open()
-            model = self._link.query(settings.identify) if settings.identify else "unknown"
-            self._identity = {"model": model}
-            if "emulated" in model.lower():
-                self._identity["emulated"] = "yes"
+            self._persist(self._identify)
             self.select(0)
+            self._held = True
         except BaseException:
             self.close()
             raise
@@ -65,11 +66,14 @@ class VisaSwitch:
     def select(self, port: int) -> None:
         if not 0 <= port < self.spec.ports:
             raise InputError(f"{self.name}: port {port} is not from 0 to {self.spec.ports - 1}")
-        try:
-            self._select(port)
-        except DeviceError:
-            self._link.drop()  # it may have been out of step, or have died while idle
-            self._select(port)
+        self._persist(lambda: self._select(port))
+
+    def check(self) -> bool:
+        """Whether it has stayed where it was put since the last check. If not, it is put back."""
+        if self._port is not None:
+            self.select(self._port)
+        held, self._held = self._held, True
+        return held
 
     @property
     def _link(self) -> VisaConnection:
@@ -78,10 +82,32 @@ class VisaSwitch:
         self._box.link.name = self.name
         return self._box.link
 
+    def _persist(self, action: Callable[[], None]) -> None:
+        link = self._link
+        for last in attempts(self.settings.retries, self.settings.timeout_s):
+            try:
+                return action()
+            except DeviceError:
+                link.drop()  # it may have been out of step, or have died while idle
+                self._held = False  # a box that restarts goes back to its first port
+                if last:
+                    raise
+        return None
+
+    def _identify(self) -> None:
+        model = self._link.query(self.settings.identify) if self.settings.identify else "unknown"
+        self._identity = {"model": model}
+        if "emulated" in model.lower():
+            self._identity["emulated"] = "yes"
+
     def _select(self, port: int) -> None:
-        settings, name = self.settings, self.settings.names(self.spec.ports)[port]
-        held, self._port = self._port == port, None
-        if not (held and settings.reads_position and self._mismatch(name) is None):
+        settings, names = self.settings, self.settings.names(self.spec.ports)
+        name, before, self._port = names[port], self._port, None
+        if before is None or not settings.reads_position:
+            before = None
+        elif self._mismatch(names[before]):  # asked first, since the move would hide it for good
+            before, self._held = None, False
+        if before != port:
             command = settings.select.replace(PORT, name)
             if not settings.reply:
                 self._link.write(command)

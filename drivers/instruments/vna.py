@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -12,6 +13,7 @@ from drivers.errors import DeviceError, InputError
 from drivers.instruments.dialects import DIALECTS, recognise
 from drivers.instruments.scpi import ScpiConnection
 from drivers.instruments.settings import VnaSettings
+from drivers.retries import attempts
 from drivers.specs import AnalyzerSpec
 
 MAX_POINTS = 20_001
@@ -52,11 +54,14 @@ class Vna:
         self._identity, self._axis_hz, self._doubles = {}, np.empty(0), None
         try:
             self._link.open()
-            self._identify()
-            self.mute()
-            self._set_up()
-            self._set_axis(_axis_for(np.array([self._carrier_hz])))
-            self._confirm_stimulus()
+            for last in self._attempts():
+                try:
+                    self._begin()
+                    return
+                except DeviceError:
+                    self._link.drop()
+                    if last:
+                        raise
         except BaseException:
             with suppress(DeviceError):
                 self.close()
@@ -74,7 +79,7 @@ class Vna:
     def mute(self) -> None:
         if not (self._link.is_open and self._identity):
             return
-        for _ in range(2):  # the connection may have died unnoticed; a second try makes a new one
+        for _ in self._attempts():  # a failed connection is dropped, and the next try makes one
             try:
                 self._link.send(*self._dialect.output_off)
                 if not self._link.truth(self._dialect.output):
@@ -87,7 +92,7 @@ class Vna:
     def sweep(self, frequencies_hz: np.ndarray) -> np.ndarray:
         if not self._link.is_open:
             raise DeviceError(f"{self.name}: the device is not open")
-        for last_try in (False, True):
+        for last in self._attempts():
             try:
                 axis_hz = _axis_for(np.asarray(frequencies_hz, dtype=float))
                 return self._sweep(axis_hz)[-len(frequencies_hz) :]
@@ -96,11 +101,22 @@ class Vna:
                 self.mute()
                 if not isinstance(error, DeviceError):
                     raise
-                # A refused query only times out; the reason waits in the error queue.
-                reasons = [str(error), *self._link.errors()]
-                if last_try:
+                reasons = [str(error)]
+                with suppress(DeviceError):
+                    reasons += self._link.errors()  # a refused query only times out
+                if last:
                     raise DeviceError("; ".join(reasons)) from error
         raise AssertionError("the last try returns or raises")
+
+    def _attempts(self) -> Iterator[bool]:
+        return attempts(self.settings.retries, self.settings.timeout_s)
+
+    def _begin(self) -> None:
+        self._identify()
+        self.mute()
+        self._set_up()
+        self._set_axis(_axis_for(np.array([self._carrier_hz])))
+        self._confirm_stimulus()
 
     def _identify(self) -> None:
         reply = self._link.query("*IDN?")
@@ -156,7 +172,8 @@ class Vna:
         if abs((power := link.number(f"{dialect.power}?")) - self.settings.power_dbm) > _POWER_DB:
             raise DeviceError(
                 f"{self.name}: its source is at {power:g} dBm, not {self.settings.power_dbm:g}; "
-                "power_dbm is outside its range, or the setting was changed on the analyzer"
+                "power_dbm is outside its range, or the setting was changed on the analyzer, "
+                "as by a restart"
             )
         if dialect.axis is None:
             ends_hz = link.number(f"{dialect.start}?"), link.number(f"{dialect.stop}?")
@@ -173,7 +190,8 @@ class Vna:
         if len(actual_hz) != len(wanted_hz) or not np.allclose(actual_hz, wanted_hz, 0, _AXIS_HZ):
             raise DeviceError(
                 f"{self.name}: it sweeps {_described(actual_hz)}, not {_described(wanted_hz)}; "
-                "that is outside its range, or the setting was changed on the analyzer"
+                "that is outside its range, or the setting was changed on the analyzer, "
+                "as by a restart"
             )
 
     def _sweep(self, axis_hz: np.ndarray) -> np.ndarray:

@@ -4,9 +4,9 @@ import errno
 import math
 import traceback
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, ClassVar
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -14,8 +14,11 @@ from drivers.contracts import Capture, Context, checked_samples
 from drivers.errors import DeviceError, InputError
 from drivers.radios.connection import MAX_BLOCK_BYTES, Connection
 from drivers.radios.keys import Ad9361Settings, Fmcomms5Settings, PlutoSettings
+from drivers.retries import attempts
 from drivers.signals import deferring_signals
 from drivers.specs import RadioSpec
+
+T = TypeVar("T")
 
 _FREQUENCY_HZ = (70e6, 6e9)
 _TX_STEP_DB = 0.25
@@ -37,7 +40,11 @@ _CAUSES = {
 
 
 class AdiRadio:
-    """What the three drivers share. A fault of the device or its connection closes the radio."""
+    """What the three drivers share.
+
+    After a fault the driver connects anew and repeats the call, leaving the oscillators alone so
+    that the phase holds. A fault that lasts, or a restart of the board, closes the radio.
+    """
 
     _CHIPS: ClassVar[int] = 1
     _CHANNELS: ClassVar[int]
@@ -48,37 +55,41 @@ class AdiRadio:
         self.frequency_hz = self._checked_frequency(context.frequency_hz)
         self._clock = context.clock
         self._connection: Connection | None = None
+        self._is_open = self._is_set_up = False
+        self._on_air: tuple[np.ndarray, float] | None = None  # the samples and their gain
 
     def open(self) -> None:
         self.close()
         try:
-            self._attach()
-            with self._working("set up") as connection:
-                connection.shut_down()  # a killed process may have left it on the air
-                self._configure(connection)
+            self._find()
+            self._do("set up", self._configure)
+            self._is_set_up = True
         except BaseException:
             self.close()
             raise
 
     def close(self) -> None:
-        if self._connection is not None:
-            with self._working("shut down") as connection:
-                connection.shut_down()
-                self._detach(connection)
+        def shut_down(connection: Connection) -> None:
+            connection.shut_down()
+            self._is_open = False
+            self._detach()
+
+        self._is_set_up, self._on_air = False, None
+        if self._is_open:
+            self._do("shut down", shut_down)
 
     def identity(self) -> dict[str, str]:
-        with self._working("identify") as connection:
-            known = connection.context.attrs
-            facts = {key: known[source] for source, key in _FACTS.items() if source in known}
-            return {"model": type(self).__name__, **facts, "uri": self.settings.uri}
+        known = self._do("identify", lambda connection: connection.context.attrs)
+        facts = {key: known[source] for source, key in _FACTS.items() if source in known}
+        return {"model": type(self).__name__, **facts, "uri": self.settings.uri}
 
     def mute(self) -> None:
-        if self._connection is not None:
-            with self._working("mute") as connection:
-                connection.mute()
+        self._on_air = None
+        if self._is_open:
+            self._do("mute", Connection.mute)
 
     def tune(self, frequency_hz: float) -> None:
-        with self._working("tune") as connection:
+        def tune(connection: Connection) -> None:
             connection.chips.tune(self._checked_frequency(frequency_hz))
             self.frequency_hz = frequency_hz
             try:
@@ -87,46 +98,90 @@ class AdiRadio:
                 self.close()  # or it would go on capturing at some other gain
                 raise
 
+        self._do("tune", tune)
+
     def transmit(self, samples: np.ndarray) -> None:
-        with self._working("transmit") as connection:
-            samples = checked_samples(samples, self.spec.tx)
-            self._check_size(samples.shape[1], self.spec.tx)
+        def transmit(connection: Connection) -> None:
+            checked = checked_samples(samples, self.spec.tx).copy()
+            self._check_size(checked.shape[1], self.spec.tx)
             assert self.settings.tx_gain_db is not None
             # Downwards, because the file's gain is a ceiling.
-            connection.send(
-                samples, math.floor(self.settings.tx_gain_db / _TX_STEP_DB) * _TX_STEP_DB
-            )
+            gain_db = math.floor(self.settings.tx_gain_db / _TX_STEP_DB) * _TX_STEP_DB
+            connection.send(checked, gain_db)
+            self._on_air = checked, gain_db
+
+        self._on_air = None
+        self._do("transmit", transmit)
 
     def capture(self, count: int) -> Capture:
-        with self._working("capture") as connection:
+        def capture(connection: Connection) -> Capture:
             self._check_size(count, self.spec.rx)
             return connection.receive(int(count), self.spec.sample_rate_hz, self._clock)
+
+        return self._do("capture", capture)
 
     def _pyadi(self, connection: Connection) -> Any:
         """The board's pyadi-iio object."""
         raise NotImplementedError
 
+    def _prepare(self, sdr: Any) -> None:
+        """Set what is particular to the board, before its sample rate."""
+
     def _connect(self) -> Connection:
         return Connection(self.name, self.settings.uri, self.settings.timeout_s)
 
-    def _attach(self) -> None:
-        with deferring_signals():  # pylibiio swallows Ctrl-C when it frees a buffer
-            try:
-                self._connection = self._connect()
-            except OSError as error:
-                raise DeviceError(
-                    f"{self.name}: no radio answers at {self.settings.uri} ({error.strerror}); "
-                    "check its cable, its power and the uri"
-                ) from error
-            # Also silences a radio that is forgotten, or still open when Python exits.
-            self._finalizer = weakref.finalize(self, self._connection.shut_down)
+    def _find(self) -> None:
+        """Make the first connection. Only a radio that took it and then failed is asked again."""
+        for last in attempts(self.settings.retries, self.settings.timeout_s):
+            with deferring_signals():
+                try:
+                    self._attach()
+                    self._is_open = True
+                    return
+                except OSError as error:
+                    if last or error.errno not in (errno.EPIPE, errno.ECONNRESET):
+                        raise DeviceError(
+                            f"{self.name}: no radio answers at {self.settings.uri} "
+                            f"({error.strerror}); check its cable, its power and the uri"
+                        ) from error
 
-    def _detach(self, connection: Connection) -> None:
-        self._finalizer.detach()
-        self._connection = None
-        connection.disconnect()
+    def _attach(self) -> Connection:
+        self._connection = self._connect()
+        # Also silences a radio that is forgotten, or still open when Python exits.
+        self._finalizer = weakref.finalize(self, self._connection.shut_down)
+        return self._connection
+
+    def _detach(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection is not None:
+            self._finalizer.detach()
+            connection.disconnect()
+
+    def _reconnect(self) -> Connection:
+        """A new connection, over which the radio sends what it sent before."""
+        connection = self._attach()
+        if self._is_set_up:
+            connection.mute()
+            if not connection.chips.kept_settings():
+                raise DeviceError(
+                    f"{self.name}: the radio at {self.settings.uri} has restarted and lost its "
+                    "phase; check its power, then carry on with --resume"
+                )
+            self._bind(connection)
+            if self._on_air:
+                connection.send(*self._on_air)
+        return connection
+
+    def _bind(self, connection: Connection) -> Any:
+        sdr = connection.sdr = self._pyadi(connection)
+        # pyadi-iio ignores the order of transmit channels, so only ascending ones are offered.
+        sdr.tx_enabled_channels = list(range(self.spec.tx or 1))
+        sdr.rx_enabled_channels = list(range(self.spec.rx or 1))
+        sdr.tx_cyclic_buffer = True
+        return sdr
 
     def _configure(self, connection: Connection) -> None:
+        connection.shut_down()  # a killed process may have left it on the air
         chips, spec = connection.chips, self.spec
         if len(chips) != self._CHIPS or len(chips.rx) < self._CHANNELS:
             fitting = {1: "pluto", 2: "ad9361", 4: "fmcomms5"}.get(len(chips.rx))
@@ -136,17 +191,13 @@ class AdiRadio:
                 f"expects; {advice}"
             )
         chips.reset(spec.sample_rate_hz)
-        sdr = connection.sdr = self._pyadi(connection)
+        self._prepare(sdr := self._bind(connection))
         sdr.sample_rate = round(spec.sample_rate_hz)
         if not math.isclose(sdr.sample_rate, spec.sample_rate_hz, abs_tol=4):
             raise DeviceError(
                 f"{self.name}: asked for {spec.sample_rate_hz:.0f} samples a second, the radio "
                 f"gives {sdr.sample_rate}; choose another sample_rate_hz"
             )
-        # pyadi-iio ignores the order of transmit channels, so only ascending ones are offered.
-        sdr.tx_enabled_channels = list(range(spec.tx or 1))
-        sdr.rx_enabled_channels = list(range(spec.rx or 1))
-        sdr.tx_cyclic_buffer = True
         chips.tune(self.frequency_hz)
         if len(chips) > 1:
             chips.synchronise()
@@ -154,40 +205,44 @@ class AdiRadio:
         if not spec.tx:
             chips.power_tx_lo(False)  # only now, since tuning calibrates the transmitter too
 
-    @contextmanager
-    def _working(self, task: str) -> Iterator[Connection]:
-        """The open connection, for a block after whose failure the radio is silent."""
-        if (connection := self._connection) is None:
+    def _do(self, task: str, action: Callable[[Connection], T]) -> T:
+        """Run `action` until it succeeds. If it does not, the radio is left silent."""
+        if not self._is_open:
             raise DeviceError(f"{self.name}: the device is not open")
         try:
-            with deferring_signals():  # pylibiio swallows Ctrl-C when it frees a buffer
-                try:
-                    yield connection
-                except InputError:
-                    raise
-                except Exception as error:
-                    raise self._abandon(connection, task, error) from error
+            for last in attempts(self.settings.retries, self.settings.timeout_s):
+                with deferring_signals():  # pylibiio swallows Ctrl-C when it frees a buffer
+                    try:
+                        return action(self._connection or self._reconnect())
+                    except InputError:
+                        raise
+                    except Exception as error:
+                        traceback.clear_frames(error.__traceback__)  # they would hold a buffer
+                        self._detach()  # it may be out of step
+                        if last or isinstance(error, DeviceError | KeyError):
+                            raise self._abandon(task, error) from error
         except BaseException:
             self.mute()
             raise
+        raise AssertionError("the last attempt returns or raises")
 
-    def _abandon(self, connection: Connection, task: str, error: Exception) -> DeviceError:
-        """Shut down over a new connection, as the old one may be out of step, and explain."""
-        traceback.clear_frames(error.__traceback__)  # they would keep a buffer open
-        self._detach(connection)
+    def _abandon(self, task: str, error: Exception) -> DeviceError:
+        """Shut down over a new connection, and explain."""
+        self._is_open = False
         cause = _CAUSES.get(getattr(error, "errno", 0), f"{error}")
         if isinstance(error, KeyError):
             cause = f"it has no attribute {error}; update its firmware"
         message = f"{self.name}: cannot {task} the radio at {self.settings.uri}: {cause}"
         if isinstance(error, DeviceError):
             message = str(error)
-        try:
-            self._connect().shut_down()
-        except (OSError, KeyError):
-            message += (
-                ". It could not be reached to mute it and may still be transmitting: unplug it"
-            )
-        return DeviceError(message)
+        for _ in attempts(self.settings.retries, self.settings.timeout_s):
+            with suppress(OSError, KeyError):
+                self._connect().shut_down()
+                return DeviceError(message)
+        return DeviceError(
+            f"{message}. It could not be reached to mute it and may still be transmitting: "
+            "unplug it"
+        )
 
     def _checked_frequency(self, frequency_hz: float) -> float:
         if not _FREQUENCY_HZ[0] <= frequency_hz <= _FREQUENCY_HZ[1]:
@@ -210,10 +265,11 @@ class Pluto(AdiRadio):
     _CHANNELS = 1
 
     def _pyadi(self, connection: Connection) -> Any:
-        sdr = connection.adi.Pluto(connection.context)
+        return connection.adi.Pluto(connection.context)
+
+    def _prepare(self, sdr: Any) -> None:
         # Left on by another program, these would divide the sample rate by 8.
         sdr.rx_dec8_filter_en = sdr.tx_int8_filter_en = False
-        return sdr
 
 
 class Ad9361(AdiRadio):

@@ -54,6 +54,10 @@ class Chips:
         low, high = _BANDWIDTH_HZ
         _set(self.rx + self.tx, "rf_bandwidth", min(max(round(rate_hz), low), high))
 
+    def kept_settings(self) -> bool:
+        """Whether `reset` still holds. A board powers up with its AGC on."""
+        return all(channel.attrs["gain_control_mode"].value == "manual" for channel in self.rx)
+
     def synchronise(self) -> None:
         """Align the sample clocks of two chips. pyadi-iio skips this without an optional module."""
         first, second = self._phys

@@ -7,6 +7,7 @@ from pydantic import Field, field_validator, model_validator
 
 from drivers.errors import InputError
 from drivers.radios.chips import MIN_TX_GAIN_DB
+from drivers.retries import RETRIES, Retries
 from drivers.settings import Settings
 
 
@@ -20,6 +21,7 @@ class PlutoSettings(Settings):
     tx_gain_db: float | None = Field(None, ge=MIN_TX_GAIN_DB, le=0)
     rx_gain_db: int = Field(30, ge=-10, le=73)
     timeout_s: float = Field(5.0, ge=0.1, le=600)
+    retries: Retries = RETRIES
 
     @field_validator("uri")
     @classmethod

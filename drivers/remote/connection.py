@@ -17,6 +17,7 @@ from drivers.errors import DeviceError, InputError
 from drivers.remote import wire
 from drivers.remote.endpoint import Endpoint
 from drivers.remote.keys import ClientKeys
+from drivers.retries import RETRIES
 
 _FIRST_RETRY_S = 0.5
 _LONGEST_RETRY_S = 4.0
@@ -108,11 +109,17 @@ class Connection:
         message = wire.encode(request, array)
         asked_s = self._clock.now_s()
         deadline_s, wait_s = time.monotonic() + self._timeout_s, _FIRST_RETRY_S
+        garbled = 0
         while (now_s := time.monotonic()) < deadline_s:
             with contextlib.suppress(zmq.Again):
                 self._socket.send(message, zmq.NOBLOCK)
-            if answer := self._answer(min(now_s + wait_s, deadline_s)):
-                break
+            try:
+                if answer := self._answer(min(now_s + wait_s, deadline_s)):
+                    break
+            except wire.WireError as error:
+                if (garbled := garbled + 1) > RETRIES:
+                    raise NodeLost(f"{self._where}: {error}") from error
+                continue
             wait_s = min(2 * wait_s, _LONGEST_RETRY_S)
         else:
             raise self._silent(
@@ -128,10 +135,7 @@ class Connection:
     def _answer(self, until_s: float) -> tuple[wire.Reply, Any] | None:
         """The reply to the last request. Those to earlier ones are dropped."""
         while self._socket.poll(math.ceil(max(until_s - time.monotonic(), 0) * 1000)):
-            try:
-                reply, array = wire.decode(wire.Reply, self._socket.recv())
-            except wire.WireError as error:
-                raise NodeLost(f"{self._where}: {error}") from error
+            reply, array = wire.decode(wire.Reply, self._socket.recv())
             if reply.number in (self._number, None):
                 return reply, array
             if time.monotonic() > until_s:

@@ -136,6 +136,15 @@ class _Remote:
             connection.close()
 
 
+class _RemoteChecked(_Remote):
+    def check(self) -> bool:
+        return not self._can("check") or bool(self._call("check")[0].value)
+
+    def _can(self, method: str) -> bool:
+        self._open_connection()
+        return method in self._facts["methods"]
+
+
 class _RemoteEmitter(_Remote):
     def mute(self) -> None:
         if self._connection is not None:
@@ -158,7 +167,7 @@ class RemoteSurfaceSettings(SurfaceSettings, NodeSettings):
         return plain.model_copy(update={"table": tuple(complex(*cell) for cell in self.cells)})
 
 
-class RemoteSurface(_Remote):
+class RemoteSurface(_RemoteChecked):
     """Stages and checks, if the node's board can. It settles for the longer of the two times."""
 
     Settings = RemoteSurfaceSettings
@@ -180,13 +189,6 @@ class RemoteSurface(_Remote):
         checked = self.spec.checked(codes)
         if self._can("stage"):
             self._call("stage", checked)
-
-    def check(self) -> bool:
-        return not self._can("check") or bool(self._call("check")[0].value)
-
-    def _can(self, method: str) -> bool:
-        self._open_connection()
-        return method in self._facts["methods"]
 
 
 class RemoteRadioSettings(RadioSpec, NodeSettings):
@@ -246,7 +248,7 @@ class RemoteSwitchSettings(SwitchSpec, NodeSettings):
     """The switch's place on the bench, as the node has it."""
 
 
-class RemoteSwitch(_Remote):
+class RemoteSwitch(_RemoteChecked):
     """The node waits for it to settle."""
 
     Settings = RemoteSwitchSettings

@@ -15,7 +15,7 @@ _METHODS = {
     "surface": ("write", "stage", "check"),
     "radio": ("tune", "transmit", "capture", "mute"),
     "analyzer": ("sweep", "mute"),
-    "switch": ("select",),
+    "switch": ("select", "check"),
 }
 _TAKE_ARRAY = ("write", "stage", "transmit", "sweep")
 _TAKE_NUMBER = {"tune": float, "capture": int, "select": int}

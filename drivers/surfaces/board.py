@@ -9,6 +9,8 @@ from drivers.errors import DeviceError
 from drivers.specs import SurfaceSpec
 from drivers.transports import LineError, Transport
 
+_STRAGGLER_S = 0.05
+
 
 class ReplyError(DeviceError):
     """A board was silent, answered wrongly, or spoke unasked."""
@@ -77,7 +79,7 @@ class Board:
         def verify() -> None:
             self._expect_silence()
             if self._codes is not None:
-                self._verify(self._codes)
+                self._prove(self._codes)
 
         self._confirmed(verify, self._restore)
 
@@ -87,6 +89,13 @@ class Board:
 
     def _verify(self, codes: np.ndarray) -> None:
         """Read the pattern back and compare it with `codes`, if the board allows that."""
+
+    def _prove(self, codes: np.ndarray) -> None:
+        """Show, for a check, that the board has not restarted.
+
+        A board says nothing while it boots. One with no read-back must therefore answer a frame.
+        """
+        self._verify(codes)
 
     def _greet(self) -> None:
         """Do whatever a new connection needs, such as waiting for a boot message."""
@@ -126,7 +135,9 @@ class Board:
         if self._codes is not None:
             self._latch(self._codes)
             self._verify(self._codes)
-            self._expect_silence()
+            # A late reply may have confirmed this frame, whose own would confirm the next one.
+            if stray := self.line.read(1, _STRAGGLER_S):
+                raise ReplyError(f"it sent {stray!r} unasked")
 
     def _confirmed(self, action: Callable[[], None], again: Callable[[], None]) -> None:
         """Run `action`. After a fault, bring the line back and run `again`, a few times."""

@@ -75,6 +75,9 @@ class OpenRis(Board):
     def identity(self) -> dict[str, str]:
         return {**super().identity(), "model": "OpenRIS"}
 
+    def _prove(self, codes: np.ndarray) -> None:
+        self._latch(codes)  # a host that lost its power closes no connection
+
     def _latch(self, codes: np.ndarray) -> None:
         for tile, cells in zip(self._tiles, np.hsplit(codes[0], len(self._tiles)), strict=True):
             # Cell (r, c) is digits 30 - 2r and 31 - 2r of wire row c.

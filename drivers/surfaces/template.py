@@ -58,6 +58,13 @@ class TemplateBoard(Board):
             request = text("prefix", frame) + cells + text("terminator", frame)
             self._exchange(request, text("reply", frame))
 
+    def _prove(self, codes: np.ndarray) -> None:
+        settings = self._format.settings
+        if settings.query:
+            self._verify(codes)
+        elif settings.reply and (settings.greeting or not self.line.baud):
+            self._latch(codes)  # a restart shows as silence, a greeting or a lost connection
+
     def _verify(self, codes: np.ndarray) -> None:
         text, settings = self._format.text, self._format.settings
         for frame, cells in enumerate(self._format.payloads(codes) if settings.query else []):

@@ -3,11 +3,14 @@
 import pkgutil
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from drivers.errors import InputError
 from drivers.layout import Layout
+from drivers.settings import naming
+from hil.config import Document
 
 # Delays, in units of one over the span of the twin's tones.
 _SPREAD, _REACH = 0.1, 3.0
@@ -61,3 +64,11 @@ class TwinRoom:
             for hz in (offsets_hz, self._tones_hz)
         )
         return wanted @ np.linalg.pinv(known, rtol=1e-3)
+
+
+def twin_room(effects: Any, document: Document) -> TwinRoom | None:
+    """The twin that `effects`, the `[simulation]` table of `document`, name, if any."""
+    if effects.twin is None:
+        return None
+    with naming(f"{document.name}: simulation.twin"):
+        return TwinRoom(document.folder / effects.twin, effects.twin_loss_db)

@@ -25,11 +25,11 @@ class FrameError(RunError):
 
     def __init__(self, fault: Fault) -> None:
         super().__init__(fault)
-        self.fault = fault
+        self.fault, self.device = fault, ""  # the receiver, once a session has given up
         self.faint = fault in ("lost", "weak")  # as a null of the channel would be
 
     def __str__(self) -> str:
-        return f"{self.fault} frame: {_REMEDIES[self.fault]}"
+        return f"{self.device}: {self.fault} frame: {_REMEDIES[self.fault]}".removeprefix(": ")
 
 
 @dataclass(frozen=True)

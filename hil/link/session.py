@@ -9,6 +9,7 @@ from typing import Literal
 
 import numpy as np
 
+from drivers.contracts import Checks
 from drivers.errors import DeviceError, InputError, RunError
 from drivers.layout import Codes, count, take
 from drivers.threads import one_blas_thread
@@ -47,6 +48,7 @@ class Session:
     def __init__(self, bench: Bench, candidates: Codes, instrument: Instrument = "radio") -> None:
         self.bench = bench
         self.link = open_link(bench, instrument)
+        self._listener = bench.analyzer if instrument == "analyzer" else bench.receiver
         self.path: Path = self.link
         if bench.switches:
             switches, min_snr_db = bench.switches.values(), bench.file.link.min_snr_db
@@ -55,7 +57,12 @@ class Session:
         self._recent: Mark | None = None
         self._wander = Wander()
         with one_blas_thread(), self._on_air():
-            self.reference_index, self._baseline = self._choose_reference(candidates)
+            for _ in range(bench.file.link.retries + 1):
+                self.reference_index, self._baseline = self._choose_reference(candidates)
+                if not (suspects := self._suspects()):
+                    break
+            else:
+                raise _unsteady(suspects)
         self.reference = take(candidates, self.reference_index)
 
     def run(self, shots: Iterable[Shot], *, skip_faint: bool = False) -> Iterator[Reading | None]:
@@ -87,7 +94,7 @@ class Session:
         if mark and self.bench.clock.now_s() - mark.time_s <= _RECENT_S:
             with one_blas_thread(), self._on_air():
                 reading = self._take(shot, None, skip_faint)
-            if self.bench.check():
+            if not self._suspects():
                 return reading and without_drift(reading, mark, mark)
             self.retaken += 1
         (reading,) = self.run([shot], skip_faint=skip_faint)
@@ -97,8 +104,18 @@ class Session:
     def _on_air(self) -> Iterator[None]:
         try:
             yield
+        except FrameError as error:
+            devices = self.bench.devices.items()
+            error.device = next((name for name, d in devices if d is self._listener), "")
+            raise
         finally:
             self.path.mute()
+
+    def _suspects(self) -> list[str]:
+        """The boards and switches that may not have held their state since the last check."""
+        switches = self.bench.switches.items()
+        moved = [name for name, one in switches if isinstance(one, Checks) and not one.check()]
+        return moved if self.bench.check() else [*self.bench.surfaces, *moved]
 
     def _pace(self, shot_s: float) -> tuple[int, int]:
         """The shots to take before the next check of the boards, and between references."""
@@ -142,15 +159,16 @@ class Session:
                 steady &= self._wander.add(before, mark)
                 steady &= abs(cmath.phase(mark.gain / before.gain)) < _MAX_TURN_RAD
                 readings += [reading and without_drift(reading, before, mark) for reading in raw]
-            if (held := self.bench.check()) and steady:
+            if not (suspects := self._suspects()) and steady:
                 self._recent = mark
                 return readings, mark
             self.retaken += len(chunk) * bool(retries_left)
             spacing, mark = SHOTS_PER_REFERENCE, None
-        if not held:
-            raise DeviceError(f"{', '.join(self.bench.surfaces)}: a board keeps losing its pattern")
+        if suspects:
+            raise _unsteady(suspects)
         raise RunError(
-            "the carrier's phase jumps between reference probes; check the radios' clock"
+            f"{', '.join(self.bench.file.radios or self.bench.file.analyzers)}: the carrier's "
+            "phase jumps between reference probes; check the radios' clock"
         )
 
     def _take(self, shot: Shot, following: Codes | None, skip_faint: bool) -> Reading | None:
@@ -169,6 +187,10 @@ class Session:
         if self.path.coherence == "none":
             baseline, response = np.abs(baseline), np.abs(response)
         return Mark(reading.time_s, np.vdot(baseline, response) / np.vdot(baseline, baseline))
+
+
+def _unsteady(names: list[str]) -> DeviceError:
+    return DeviceError(f"{', '.join(names)}: a board keeps losing its pattern, or its line")
 
 
 def open_link(bench: Bench, instrument: Instrument) -> RadioLink | AnalyzerLink:

@@ -9,7 +9,15 @@ from typing import Any, Protocol
 from drivers.settings import parse
 
 HOST = "127.0.0.1"
-ADDRESS_KEYS = {"port", "host", "resource", "uri"}  # of a real driver's table
+ADDRESS_KEYS = {
+    "port",
+    "host",
+    "resource",
+    "uri",
+    "address",
+    "device",
+    "key",
+}  # of a real driver's table
 
 
 class Emulator(Protocol):
@@ -17,7 +25,7 @@ class Emulator(Protocol):
 
     The class has a `Settings` attribute and the constructor `(driver, device, settings, lock)`.
     `driver` names the real driver that will connect. `lock` is shared by a bench's emulators, and
-    is held around every call into the simulation.
+    is held around every call into the simulation. Its `faults` come from the settings' own.
     """
 
     def start(self) -> dict[str, Any]:

@@ -3,17 +3,18 @@
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any, Literal, Protocol
 
 import numpy as np
-from pydantic import Field, PositiveInt
+from pydantic import Field
 
-from drivers.settings import Settings
 from drivers.specs import SurfaceSpec
 from drivers.transports import BITS_PER_BYTE
 from sim_backends.emulators.cables import PtyLine, Rfc2217Line, SocketLine
+from sim_backends.emulators.faults import CUTS, Fault, Faults, FaultySettings
 from sim_backends.surface import SimSurface
 
 USUAL_LINE: Literal["pty", "socket"] = "socket" if sys.platform == "win32" else "pty"
@@ -22,18 +23,17 @@ USUAL_LINE: Literal["pty", "socket"] = "socket" if sys.platform == "win32" else 
 class Cells(Protocol):
     """A simulated surface, or one layer of it."""
 
+    name: str
     spec: SurfaceSpec
 
     def write(self, codes: np.ndarray) -> None: ...
 
 
-class BoardSettings(Settings):
-    """The keys of every emulated board. Writes are counted from 1."""
+class BoardSettings(FaultySettings):
+    """The keys of every emulated board."""
 
     port: int = Field(0, ge=0, le=65535)  # of a socket; 0 picks a free one
     stuck: bool = False  # acknowledges and reads back, but the cells never move
-    reset_at_writes: tuple[PositiveInt, ...] = ()  # resets just after answering these
-    silent_at_writes: tuple[PositiveInt, ...] = ()  # latches these, but the reply is lost
     boot_s: float = Field(0.0, ge=0, le=120)
 
 
@@ -58,14 +58,21 @@ class BoardEmulator:
         self.device, self.settings, self._lock = device, settings, lock
         self.codes = np.zeros(device.spec.shape, np.uint8)  # the controller's copy
         self.writes = self.resets = 0
+        self.faults = Faults(settings.faults, device.name)
+        self._cable: threading.Thread | None = None  # holds the plug while it is out
         self._byte_s = self._latch_s = 0.0
         self._arrived_s = self._sent_s = 0.0  # when each direction of the wire is next free
         self._boot: threading.Timer | None = None
         self._booted_s = 0.0
-        self._reset_on_open = False
+        self._reset_on_open = self._stopped = False
         self._busy = threading.RLock()
 
     def stop(self) -> None:
+        self.faults.stop()
+        with self._busy:
+            self._stopped = True
+        if self._cable:
+            self._cable.join()
         self.line.stop()
         if self._boot:
             self._boot.cancel()
@@ -90,6 +97,8 @@ class BoardEmulator:
             self._boot.start()
 
     def connected(self) -> None:
+        if self.faults.away:
+            raise ConnectionError
         if self._reset_on_open:
             self.reset()
 
@@ -102,20 +111,33 @@ class BoardEmulator:
                 return
             end = 0
             for end, message in self._messages(data):
-                if start_s < self._booted_s:
+                if start_s < self._booted_s or self.faults.away or self._stopped:
                     self._forget()
                     return
                 due_s, before = start_s + end * self._byte_s, self.writes
                 _sleep_until(due_s)
                 reply = self._answer(message)
-                wrote = self.writes > before
-                if not (wrote and self.writes in self.settings.silent_at_writes):
-                    self._send(reply, due_s + self._latch_s * wrote)
-                if wrote and self.writes in self.settings.reset_at_writes:
-                    self.reset()
+                send = partial(self._send, from_s=due_s + self._latch_s * (self.writes > before))
+                self._suffer(self.faults.draw(message.decode("latin-1")), reply, send)
             if self._byte_s and not end and isinstance(self.device, SimSurface):
                 with self._lock:  # a pattern is on its way, so a capture of the present one is next
                     self.device.world.foresee()
+
+    def _suffer(self, fault: Fault | None, reply: bytes, send: Callable[[bytes], None]) -> None:
+        if fault == "reboot":  # just after the reply, which is the hardest to notice
+            send(reply)
+            self.reset()
+            return
+        self.faults.deliver(fault, reply, send)
+        if fault in CUTS:
+            self._forget()
+            if self._cable:
+                self._cable.join()
+            # On a thread of its own, since pulling a pty's plug waits for this one.
+            self._cable = threading.Thread(
+                target=self.line.unplug, args=[self.faults.wait_until_back], daemon=True
+            )
+            self._cable.start()
 
     def _messages(self, data: bytes) -> Iterator[tuple[int, bytes]]:
         """Each message that `data` completes, after the number of its bytes used so far."""

@@ -44,9 +44,10 @@ class SocketLine:
             with contextlib.suppress(OSError):
                 client.sendall(data)
 
-    def unplug(self) -> None:
+    def unplug(self, meanwhile: Callable[[], None] = lambda: None) -> None:
         """Cut the client off. It may connect again."""
         self._server.drop_clients()
+        meanwhile()
 
     def stop(self) -> None:
         self._server.stop()
@@ -118,6 +119,8 @@ class PtyLine:
         self._folder = tempfile.TemporaryDirectory(prefix="metahil-")
         self.url = str(Path(self._folder.name) / "tty")
         self._sending = threading.Lock()
+        # Kept to the end, so that no other pty takes a number that a client has locked.
+        self._slaves: list[int] = []
         self._plug()
 
     def send(self, data: bytes) -> None:
@@ -126,14 +129,17 @@ class PtyLine:
             while data and self._master >= 0 and select.select([], [self._master], [], 0.2)[1]:
                 data = data[os.write(self._master, data) :]
 
-    def unplug(self) -> None:
-        """Pull the cable and put it back."""
+    def unplug(self, meanwhile: Callable[[], None] = lambda: None) -> None:
+        """Pull the cable, and put it back when `meanwhile` returns."""
         self._pull()
+        meanwhile()
         self._plug()
 
     def stop(self) -> None:
         if self._master >= 0:
             self._pull()
+        while self._slaves:
+            os.close(self._slaves.pop())
         self._folder.cleanup()
 
     def _plug(self) -> None:
@@ -141,6 +147,7 @@ class PtyLine:
 
         # Holding the client's end open too keeps the pty alive between clients.
         self._master, self._slave = os.openpty()
+        self._slaves.append(self._slave)
         tty.setraw(self._slave)
         os.set_blocking(self._master, False)
         self._wake = os.pipe()
@@ -153,7 +160,7 @@ class PtyLine:
         os.write(self._wake[1], b"x")
         self._reader.join()
         with self._sending:
-            for descriptor in (self._master, self._slave, *self._wake):
+            for descriptor in (self._master, *self._wake):
                 os.close(descriptor)
             self._master = -1
 

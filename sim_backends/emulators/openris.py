@@ -58,6 +58,7 @@ class OpenRisEmulator(BoardEmulator):
     def connected(self) -> None:
         if self.dead:
             raise ConnectionError
+        super().connected()
 
     def _messages(self, data: bytes) -> Iterator[tuple[int, bytes]]:
         if len(data) == _FRAME:

@@ -10,6 +10,7 @@ from pydantic import Field
 from drivers.errors import InputError
 from drivers.instruments.settings import PORT, SwitchCommands
 from sim_backends.emulators.dialogue import LineServer
+from sim_backends.emulators.faults import Faults, FaultySettings
 from sim_backends.emulators.scpi import ScpiError, ScpiServer
 from sim_backends.switch import SimSwitch
 
@@ -19,7 +20,7 @@ Move = Callable[[int], None]
 Position = Callable[[], int]
 
 
-class SwitchEmulatorSettings(SwitchCommands):
+class SwitchEmulatorSettings(SwitchCommands, FaultySettings):
     """With `select`, the switch takes the commands written here in place of a dialect's."""
 
     dialect: Literal["scpi", "mini-circuits"] = "scpi"
@@ -42,6 +43,8 @@ class SwitchEmulator:
         self.stuck = False
         kind = _Template if settings.select else _DIALECTS[settings.dialect]
         self.server = kind(settings, device.spec.ports, self._move, self._position)
+        self.faults = self.server.faults = Faults(settings.faults, device.name)
+        self.server.reboot = lambda: self._move(0)
 
     def start(self) -> dict[str, Any]:
         return {

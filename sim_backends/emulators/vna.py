@@ -8,8 +8,8 @@ from pydantic import Field
 from drivers.errors import InputError
 from drivers.instruments.dialects import DialectName
 from drivers.instruments.settings import AnyCaseDialect, Ports
-from drivers.settings import Settings
 from sim_backends.analyzer import SimAnalyzer
+from sim_backends.emulators.faults import Faults, FaultySettings
 from sim_backends.emulators.librevna import LibreVna
 from sim_backends.emulators.scpi import ScpiServer
 from sim_backends.emulators.sweeper import Sweeper
@@ -25,7 +25,7 @@ FAMILIES: dict[DialectName, type[Family]] = {
 _POWER_DBM = -10.0  # within every family's range
 
 
-class VnaEmulatorSettings(Settings):
+class VnaEmulatorSettings(FaultySettings):
     dialect: AnyCaseDialect = "pna"
     tx_ports: Ports | None = None  # by default the first ones
     rx_ports: Ports | None = None  # by default the first that are left
@@ -59,11 +59,24 @@ class VnaEmulator(ScpiServer):
                 "different ports"
             )
         self._table = {"driver": driver, "tx_ports": tx, "rx_ports": rx, "power_dbm": _POWER_DBM}
-        self.sweeper = Sweeper(device, lock, tx, rx)
-        self.family = FAMILIES[settings.dialect](
-            self.sweeper, self.stopping, settings.swap_is_big_endian
-        )
-        self.learn(self.family.commands())
+        self.faults = Faults(settings.faults, device.name)
+        common = list(self._commands)
+
+        def power_on() -> None:
+            self.sweeper = Sweeper(device, lock, tx, rx)
+            self.family = FAMILIES[settings.dialect](
+                self.sweeper, self.stopping, settings.swap_is_big_endian
+            )
+            self._commands = list(common)
+            self.learn(self.family.commands())
+
+        def reboot() -> None:
+            power_on()
+            self._clear()
+            self.sweeper.set_output(True)
+
+        power_on()
+        self.reboot = reboot
         self.block_line_feed = settings.block_line_feed
         if libre:
             self.one_client, self.parameter_separator, self.reply_separator = True, " ", b"\n"

@@ -1,6 +1,2 @@
-def pytest_addoption(parser):
-    parser.addoption(
-        "--bench",
-        metavar="FILE",
-        help="also run the conformance suite on this bench's devices, which will transmit",
-    )
+def pytest_addoption(pluginmanager):
+    pluginmanager.import_plugin("hil.testing")  # for its --bench

@@ -49,7 +49,7 @@ def test_a_stuck_layer_and_a_resetting_board_of_a_stack():
         "surfaces.ris.gap_m": 0.08,
         "antennas.tx_m": [[-0.5, 0.0, 0.0]],
         "radios": {},
-        "emulation.ris.layer.0": {"greeting": "up\n", "reset_at_writes": [10], "line": "tcp"},
+        "emulation.ris.layer.0": {"greeting": "up\n", "faults": {"reboot": [10]}, "line": "tcp"},
         "emulation.ris.layer.1": {"stuck": True},
     }
     with Emulation(PAIR, ANALYZER | stack) as emulation:

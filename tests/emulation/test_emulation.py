@@ -98,7 +98,7 @@ def test_a_labs_file_keeps_all_but_its_addresses_and_measures_the_room(lab):
 
 
 def test_probes_around_a_reset_are_taken_again(lab):
-    faults = {"reset_at_writes": [9], "boot_s": 0.01, "firmware": "1.0"}
+    faults = {"faults": {"reboot": [9], "on": "!0x"}, "boot_s": 0.01, "firmware": "1.0"}
     with Emulation(lab, {"emulation.ris": faults}) as emulation:
         measured, truth, session = sounded(emulation)
         assert emulation.emulators["ris"].resets == 1

@@ -56,7 +56,7 @@ class Rig:
         self.drivers = []
 
     def connect(self, **keys):
-        self.drivers.append(build(self.kind, self.table | keys))
+        self.drivers.append(build(self.kind, self.table | {"retries": 1} | keys))
         self.drivers[-1].open()
         return self.drivers[-1]
 

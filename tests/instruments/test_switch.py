@@ -41,7 +41,8 @@ def test_each_port_is_reached_and_a_stuck_switch_is_caught(switch, ports, settin
 def test_the_lines_on_the_wire(switch):
     rig = switch(4, dialect="mini-circuits")
     rig.connect().select(2)
-    assert list(rig.emulator.server.received) == ["MN?", "SETP=1", "SWPORT?", "SETP=4", "SWPORT?"]
+    opening, moving = ["MN?", "SETP=1", "SWPORT?"], ["SWPORT?", "SETP=4", "SWPORT?"]
+    assert list(rig.emulator.server.received) == opening + moving
 
 
 def test_a_relay_in_place_is_spared_but_one_that_was_moved_is_put_back(switch):
@@ -67,7 +68,7 @@ def test_a_refused_command_is_reported(switch):
         rig.connect(select="SETB={port}")
 
 
-@pytest.mark.parametrize("fault", ["late", "hang up"])
+@pytest.mark.parametrize("fault", ["late", "unplug"])
 def test_one_lost_reply_is_survived(switch, fault):
     rig = switch(4, dialect="mini-circuits")
     driver = rig.connect(timeout_s=0.4)

@@ -63,7 +63,7 @@ def test_an_interrupted_query_leaves_no_reply_behind(echo, mocker):
 
 def test_a_peer_that_hangs_up_is_reported_and_reached_again(echo):
     server, link = echo
-    server.inject("hang up", "first")
+    server.inject("unplug", "first")
     with pytest.raises(DeviceError, match="meter"):
         link.query("first", SHORT_S)
     assert link.query("second") == "second"

@@ -109,7 +109,7 @@ def test_a_refused_trigger_never_gives_the_last_sweep(analyzer, dialect):
 
 
 @pytest.mark.parametrize("dialect", ["pna", "cmt", "librevna"])
-@pytest.mark.parametrize("fault", ["late", "hang up"])
+@pytest.mark.parametrize("fault", ["late", "unplug"])
 def test_one_lost_reply_costs_only_a_new_sweep(analyzer, dialect, fault):
     rig = analyzer(dialect)
     vna = rig.connect(timeout_s=SHORT_S)

@@ -80,7 +80,7 @@ def test_clipping_is_visible(rig):
 
 def test_overflow_is_reported_once(rig_of):
     # The driver believes only a flag that it read in time, so its clock stands still here.
-    with rig_of(overflows=1).opened(clock=VirtualClock(), sample_rate_hz=1e6) as radio:
+    with rig_of(faults={"overflow": [1]}).opened(clock=VirtualClock(), sample_rate_hz=1e6) as radio:
         radio.transmit([tone()])
         broken, whole = radio.capture(2**18), radio.capture(2**20)
     assert broken.overflow
@@ -95,7 +95,7 @@ def test_a_queue_that_filled_behind_the_capture_is_no_overflow(rig):
 
 
 def test_a_flag_read_late_means_another_capture(rig_of):
-    rig, seconds = rig_of(overflows=1), itertools.count()
+    rig, seconds = rig_of(faults={"overflow": [1]}), itertools.count()
     with rig.opened(clock=SimpleNamespace(now_s=lambda: next(seconds))) as radio:
         radio.transmit([tone()])
         capture = radio.capture(256)

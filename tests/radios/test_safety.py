@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 from drivers.errors import DeviceError, InputError
-from drivers.radios.adi import AdiRadio
 from hil.emulate import Emulation
 from tests.radios.rig import LOOP_GAIN, eventually, level, tone
 
@@ -98,7 +97,7 @@ def test_a_wrong_call_mutes_and_leaves_the_radio_usable(rig, mistake):
 
 def test_a_failed_read_closes_every_buffer(rig, mocker):
     mocker.patch.object(rig.board, "pull", side_effect=OSError(110, "timed out"))
-    with rig.opened() as radio:
+    with rig.opened(retries=1) as radio:
         radio.transmit([tone()])
         with pytest.raises(DeviceError, match=r"sdr: cannot capture.*stopped answering") as caught:
             radio.capture(256)
@@ -107,7 +106,7 @@ def test_a_failed_read_closes_every_buffer(rig, mocker):
 
 
 def test_a_dropped_connection_is_muted_over_a_new_one(rig):
-    with rig.opened() as radio:
+    with rig.opened(retries=0) as radio:
         radio.transmit([tone()])
         rig.emulator.server.drop_clients()
         with pytest.raises(DeviceError, match="stopped answering"):
@@ -118,23 +117,16 @@ def test_a_dropped_connection_is_muted_over_a_new_one(rig):
         assert radio.capture(16).samples.shape == (1, 16)
 
 
-def test_a_silent_radio_meets_a_deadline(rig, mocker):
-    connect = AdiRadio._connect
-
-    def recovered(radio):
-        rig.emulator.hung = False
-        return connect(radio)
-
-    with rig.opened(timeout_s=1) as radio:
-        mocker.patch.object(AdiRadio, "_connect", recovered)
-        rig.emulator.hung = True
+def test_a_silent_radio_meets_a_deadline(rig):
+    with rig.opened(timeout_s=1, retries=0) as radio:
+        rig.emulator.faults.inject("drop")
         with pytest.raises(DeviceError, match="stopped answering"):
             radio.tune(2.4e9)
     rig.assert_off()
 
 
 def test_a_radio_that_cannot_be_muted_says_so(rig):
-    radio = rig.radio()
+    radio = rig.radio(retries=1)
     radio.open()
     radio.transmit([tone()])
     rig.emulator.stop()
@@ -144,7 +136,7 @@ def test_a_radio_that_cannot_be_muted_says_so(rig):
 
 
 def test_another_program_on_the_radio_is_named(rig):
-    with rig.pyadi() as sdr, rig.opened() as radio:
+    with rig.pyadi() as sdr, rig.opened(retries=1) as radio:
         sdr.rx()
         with pytest.raises(DeviceError, match="another program"):
             radio.capture(16)

@@ -13,8 +13,10 @@ from drivers.errors import InputError
 from hil.bench import Bench
 from hil.bench.rehearsal import TwinRoom
 from hil.emulate import Emulation
+from hil.node import Node
 from hil.sounding.campaign import CalibrationSettings, calibrate_bench
 from hil.sounding.probes import sound
+from tests.remote.rig import FREE, client
 from tests.simulation import rig
 
 FILE = """
@@ -96,9 +98,31 @@ def test_a_twin_that_does_not_fit_is_refused(file, changes, message):
         Bench(file, changes)
 
 
-def test_an_emulation_never_serves_another_room_in_its_place(file):
-    with pytest.raises(InputError, match=r"simulation\.twin"):
-        Emulation(file, rig.PLACED)
+def assert_measures_the_twin(file, bench):
+    with bench:
+        measured = sound(bench, patterns(24)).response
+    lent = load_twin(file.parent / "run").predict(patterns(24))
+    lent, measured = lent - lent.mean(0), measured - measured.mean(0)
+    gains = (lent.conj() * measured).sum(0) / (abs(lent) ** 2).sum(0)
+    assert rig.error_db(measured, gains * lent) < -20
+
+
+@pytest.mark.parametrize("real", [False, True])
+def test_an_emulation_serves_it(file, real):
+    changes = {"simulation.radio.carrier_offset_hz": 0}
+    if real:
+        board = {"driver": "template", "port": "COM3", "encoding": "hex", "reply": "OK\n"}
+        changes |= {f"surfaces.ris.{key}": value for key, value in board.items()}
+        changes["radios.sdr"] = {"driver": "pluto", "uri": "ip:127.0.0.1:1", "tx_gain_db": -10}
+    with Emulation(file, changes) as emulation:
+        assert_measures_the_twin(file, Bench(emulation.document))
+    with pytest.raises(InputError, match=r"simulation\.twin.*has surfaces"):
+        Emulation(file, changes | {"surfaces.ris.rows": 5})
+
+
+def test_a_node_serves_it(file):
+    with Node(file, {"simulation.radio.carrier_offset_hz": 0}, listen=FREE) as node:
+        assert_measures_the_twin(file, client(node))
 
 
 def test_other_benches_load_no_torch():

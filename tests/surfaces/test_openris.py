@@ -47,14 +47,14 @@ def test_independent_polarisations_take_four_codes(tmp_path):
 
 
 def test_a_dropped_frame_is_sent_again():
-    with served("openris", silent_at_writes=[1]) as rig, rig.opened(timeout_s=0.2) as board:
+    with served("openris", faults={"drop": [1]}) as rig, rig.opened(timeout_s=0.2) as board:
         board.write(rig.pattern(0))
         assert rig.emulator.writes >= 2
         assert not board.check()
 
 
 def test_retries_are_bounded():
-    with served("openris", silent_at_writes=[1, 2, 3]) as rig:
+    with served("openris", faults={"drop": [1, 2, 3]}) as rig:
         with (
             rig.opened(timeout_s=0.1, retries=1) as board,
             pytest.raises(DeviceError, match=r"no reply.*no other client"),

@@ -116,7 +116,8 @@ def test_a_pattern_lost_without_a_banner_is_found_by_reading_back(rig):
 
 
 def test_a_lost_reply_is_sent_again_read_back_and_remembered():
-    with served("opensourceris", silent_at_writes=[1]) as rig, rig.opened(**QUICK) as board:
+    faults = {"drop": [1], "on": "!0x"}
+    with served("opensourceris", faults=faults) as rig, rig.opened(**QUICK) as board:
         heard = rig.overhear()
         board.write(rig.pattern(0))
         assert b"".join(heard).endswith(b"?Pattern\n")

@@ -113,7 +113,7 @@ def test_the_glasgow_three_bit_surface_whose_greeting_looks_like_its_reply(greet
             board.write(np.full((12, 16), 3))
             assert (rig.cells == 3).all()
             assert board.check()
-    assert heard == [b"101" * 192]
+    assert heard == [b"101" * 192] * 2  # the write, and the check
 
 
 @pytest.mark.parametrize("line", ["pty", "tcp", "visa"])

@@ -2,6 +2,7 @@
 
 import errno
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,9 +47,11 @@ class Board:
     The simulated radio takes the first channels. Any others lead nowhere.
     """
 
-    def __init__(self, model: Model, narrow: bool, radio: SimRadio) -> None:
+    def __init__(
+        self, model: Model, narrow: bool, radio: SimRadio, overflows: Callable[[], bool]
+    ) -> None:
         self.model, self.radio = model, radio
-        self.overflows = 0  # this many of the coming blocks lose samples
+        self._overflows = overflows  # whether the next block loses samples
         self.rx: RxBuffer | None = None
         self.tx: TxBuffer | None = None
         self.rx_depth = 4
@@ -115,8 +118,7 @@ class Board:
         spare = _CHIP_SKEW_SAMPLES + _DROPPED_SAMPLES
         field = radio.field(scene, buffer.count + spare, start_s, self._origin + position)
         kept = np.arange(buffer.count)
-        if self.overflows:
-            self.overflows -= 1
+        if self._overflows():
             self._status[False] |= OVERFLOW
             kept[buffer.count // 2 :] += _DROPPED_SAMPLES
         samples = np.zeros((buffer.count, self.model.channels), complex)

@@ -22,16 +22,17 @@ class Client:
         self._wire, self._board, self._description, self._lock = wire, board, description, lock
         self._opened: dict[str, tuple[Device, int]] = {}  # with the mask, by the device's name
 
-    def answer(self, words: list[str]) -> None:
-        """Carry out one command. A refusal goes back as minus its errno."""
+    def answer(self, words: list[str]) -> bytes:
+        """Carry out one command, and return its reply. A refusal is minus its errno."""
         try:
-            self._wire.reply(*self._run(words))
+            number, data = self._run(words)
         except ConnectionError:
             raise
         except OSError as error:
-            self._wire.reply(-(error.errno or errno.EIO))
+            number, data = -(error.errno or errno.EIO), b""
         except ValueError:
-            self._wire.reply(-errno.EINVAL)
+            number, data = -errno.EINVAL, b""
+        return f"{number}\n".encode() + data
 
     def release(self) -> None:
         """Close the buffers of a client that has gone."""
@@ -97,7 +98,7 @@ class Client:
         return size, f"{mask:08x}\n".encode() + data[:size]
 
     def _write_block(self, size: int) -> tuple[int, bytes]:
-        self._wire.reply(0)
+        self._wire.send(b"0\n")
         data = self._wire.read(size)
         with self._lock:
             free_s = self._board.push(data)

@@ -2,6 +2,7 @@
 
 import socket
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any, Literal
 
 from pydantic import Field
@@ -9,6 +10,7 @@ from pydantic import Field
 from drivers.errors import InputError, unknown
 from drivers.settings import Settings
 from sim_backends.emulators.base import HOST, TcpServer
+from sim_backends.emulators.faults import CUTS, Faults, FaultSettings, When
 from sim_backends.emulators.iiod.board import Board, Model
 from sim_backends.emulators.iiod.client import Client
 from sim_backends.emulators.iiod.tree import describe
@@ -22,19 +24,20 @@ MODELS = {
 }
 
 
+class RadioFaultSettings(FaultSettings):
+    overflow: When = 0.0  # counted in received blocks
+
+
 class IiodSettings(Settings):
     """The keys of an emulated radio."""
 
     port: int = Field(0, ge=0, le=65535)
     chip: Literal["ad9363", "ad9364"] = "ad9364"  # what a Pluto is set to; it is sold as an AD9363
-    overflows: int = Field(0, ge=0)  # this many blocks, from the first, lose samples
+    faults: RadioFaultSettings = RadioFaultSettings()
 
 
 class IiodEmulator:
-    """Serves `device` as the board that `driver` expects.
-
-    To inject faults, set `board.overflows` or `hung`, or call `server.drop_clients()`.
-    """
+    """Serves `device` as the board that `driver` expects."""
 
     Settings = IiodSettings
     board: Board
@@ -57,7 +60,7 @@ class IiodEmulator:
             )
         if settings.chip == "ad9363" and driver != "pluto":
             raise InputError(f"{device.name}: only a pluto has an ad9363")
-        self.device, self.hung = device, False
+        self.device, self.faults = device, Faults(settings.faults, device.name)
         self._model, self._settings, self._lock = model, settings, lock
         self._chip = settings.chip if driver == "pluto" else "ad9361"
         self._table: dict[str, Any] = {"driver": driver, "uri": "", **spec.model_dump()}
@@ -68,9 +71,7 @@ class IiodEmulator:
 
     def start(self) -> dict[str, Any]:
         """Power the board up, and return the bench-file table that reaches it."""
-        with self._lock:
-            self.board = Board(self._model, self._chip == "ad9363", self.device)
-        self.board.overflows = self._settings.overflows
+        self._power_on()
         facts = {
             "hw_model": f"{self._model.title} ({self._chip.upper()})",
             "hw_serial": self.device.identity()["serial"],
@@ -82,15 +83,29 @@ class IiodEmulator:
         return {**self._table, "uri": f"ip:{HOST}:{self.server.port}"}
 
     def stop(self) -> None:
+        self.faults.stop()
         if hasattr(self, "server"):
             self.server.stop()
 
+    def _power_on(self) -> None:
+        overflows = partial(self.faults.strikes, "overflow")
+        with self._lock:
+            self.board = Board(self._model, self._chip == "ad9363", self.device, overflows)
+
     def _serve(self, connection: socket.socket) -> None:
+        if self.faults.away:
+            return
         wire = Wire(connection)
         client = Client(wire, self.board, self._description, self._lock)
         try:
             while (words := wire.words()) != ["EXIT"]:
-                if not self.hung:
-                    client.answer(words)
+                reply, fault = client.answer(words), self.faults.draw(" ".join(words))
+                # libiio trusts a length, so one that was garbled into another could crash it.
+                self.faults.deliver(fault, reply, wire.send, text=1)
+                if fault == "reboot":
+                    self._power_on()
+                if fault in CUTS:
+                    self.server.drop_clients()
+                    return
         finally:
             client.release()

@@ -47,8 +47,8 @@ class Wire:
         del self._pending[:count]
         return data
 
-    def reply(self, number: object, data: bytes = b"") -> None:
-        self._connection.sendall(f"{number}\n".encode() + data)
+    def send(self, data: bytes) -> None:
+        self._connection.sendall(data)
 
     def _receive(self) -> None:
         notes: list[tuple[int, int, bytes]] = []
