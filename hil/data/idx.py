@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from drivers.errors import InputError
-from drivers.progress import log
+from hil.data.files import download, require_fit
 
 FILES = (
     "train-images-idx3-ubyte",
@@ -17,7 +17,6 @@ FILES = (
     "t10k-images-idx3-ubyte",
     "t10k-labels-idx1-ubyte",
 )
-MAX_BYTES = 2**30
 
 
 @dataclass(frozen=True)
@@ -47,6 +46,15 @@ MIRRORS = {
             "bb300cfdad3c16e7a12a480ee83cd310",
         ),
     ),
+    "kuzushiji-mnist": Mirror(
+        "https://codh.rois.ac.jp/kmnist/dataset/kmnist/",
+        (
+            "bdb82020997e1d708af4cf47b453dcf7",
+            "e144d726b3acfaa3e44228e80efcd344",
+            "5c965bf0a639b31b8f53240b1b52f4d7",
+            "7320c461ea6c1c855c0b718fb2a4b134",
+        ),
+    ),
 }
 
 
@@ -58,8 +66,7 @@ def read_idx(path: Path) -> np.ndarray:
             if len(magic) < 4 or magic[:3] != b"\0\0\x08" or not magic[3]:
                 raise InputError(f"{path}: not an IDX file of bytes")
             shape = [int.from_bytes(file.read(4)) for _ in range(magic[3])]
-            if (size := math.prod(shape)) > MAX_BYTES:
-                raise InputError(f"{path}: larger than the limit of 1 GiB")
+            require_fit(size := math.prod(shape), path)
             content = file.read(size + 1)
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{path}: cannot be read ({error})") from error
@@ -87,16 +94,5 @@ def _find(folder: Path, stem: str) -> Path:
 
 
 def _fetch(name: str, stem: str) -> Path:
-    import pooch
-
     mirror = MIRRORS[name]
-    log.debug("Looking for %s in the download cache", stem)
-    try:
-        checksum = f"md5:{mirror.checksums[FILES.index(stem)]}"
-        cache = pooch.os_cache("metahil") / name
-        return Path(pooch.retrieve(f"{mirror.url}{stem}.gz", checksum, f"{stem}.gz", cache))
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"cannot download {name} from {mirror.url} ({error}). Put its four IDX files in "
-            f"FOLDER/{name}/ and set METAHIL_DATA or --data-dir to FOLDER"
-        ) from error
+    return download(name, f"{mirror.url}{stem}.gz", mirror.checksums[FILES.index(stem)])

@@ -1,27 +1,66 @@
 """Labelled data, split once into what training may see and what it may not."""
 
+import hashlib
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Literal
+from pathlib import Path, PureWindowsPath
+from typing import Any
 
 import numpy as np
 import torch
-from pydantic import PositiveInt
+from pydantic import Field, JsonValue, PositiveInt, field_validator, model_validator
 from torch import Tensor
 
-from drivers.settings import Settings
+from drivers.errors import InputError, unknown
+from drivers.settings import PathText, Settings, naming
+from hil.data import cifar, factories
+from hil.data.datasets import read_datasets
 from hil.data.idx import load_idx
+from hil.data.images import read_images
+from hil.data.labelled import prepared
+from hil.data.npz import read_npz
 
-_CLOTHES = "t-shirt trouser pullover dress coat sandal shirt sneaker bag boot"
+_CLASSES = {
+    "digits": "0 1 2 3 4 5 6 7 8 9",
+    "mnist": "0 1 2 3 4 5 6 7 8 9",
+    "fashion-mnist": "t-shirt trouser pullover dress coat sandal shirt sneaker bag boot",
+    "kuzushiji-mnist": "o ki su tsu na ha ma ya re wo",
+    cifar.NAME: "airplane automobile bird cat deer dog frog horse ship truck",
+}
+
+# Training inputs and targets then those for testing, their scale, the classes, and a fingerprint.
+_Loaded = tuple[list[np.ndarray], float, tuple[str, ...], bytes]
 
 
 class DataSettings(Settings):
     """An experiment's `[data]` table."""
 
-    name: Literal["digits", "mnist", "fashion-mnist"] = "digits"
+    # A built-in set, or a path in the data folder. A study takes along what is at that path.
+    name: PathText = Field("digits", min_length=1)
+    factory: factories.Factory | None = None
+    options: dict[str, JsonValue] = Field(default_factory=dict)  # the factory's keywords
+    image_size: int | None = Field(None, ge=1, le=1024)  # of an image folder
     train_samples: PositiveInt | None = None  # use only the first so many
     test_samples: PositiveInt | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _named_after_its_factory(cls, data: Any) -> Any:
+        given = {str(k).lower(): v for k, v in data.items()} if isinstance(data, Mapping) else {}
+        unnamed = given.get("factory") and "name" not in given
+        return {**data, "name": given["factory"]} if unnamed else data
+
+    @field_validator("name")
+    @classmethod
+    def _in_the_data_folder(cls, name: str) -> str:
+        path = PureWindowsPath(name)  # knows both separators
+        if path.root or name.startswith("~") or ".." in path.parts:
+            raise InputError(
+                f"{name} is not a path inside the data folder; give its folder as --data-dir or "
+                f"METAHIL_DATA, and {path.name!r} as the name"
+            )
+        return name
 
 
 @dataclass(frozen=True)
@@ -50,6 +89,7 @@ class Task:
     train: Split
     test: Split
     classes: tuple[str, ...] = ()
+    fingerprint: bytes = b""  # of a user's own data, which may change after training
 
     @property
     def features(self) -> int:
@@ -57,12 +97,16 @@ class Task:
 
 
 def load_task(settings: DataSettings, data_dir: str | Path | None = None) -> Task:
-    """The named data set. `data_dir`, or else `METAHIL_DATA`, has one subfolder for each."""
-    if settings.name == "digits":
-        arrays, scale = _digits(), 1 / 16
-    else:
-        root = data_dir or os.environ.get("METAHIL_DATA")
-        arrays, scale = load_idx(settings.name, Path(root) if root else None), 1 / 255
+    """The data that `settings` name. `data_dir`, or else `METAHIL_DATA`, is the data folder."""
+    folder = data_dir or os.environ.get("METAHIL_DATA")
+    root = Path(folder) if folder else None
+    own = settings.factory or settings.name not in _CLASSES
+    if settings.options and not settings.factory:
+        raise InputError("data.options are for a data.factory, and there is none")
+    if settings.image_size and (settings.factory or not own or _path(settings, root).is_file()):
+        raise InputError("data.image_size is only for an image folder")
+    loaded = _own(settings, root) if own else _built_in(settings.name, root)
+    arrays, scale, classes, fingerprint = loaded
     train, test = (
         Split(torch.from_numpy(images[:limit]), torch.from_numpy(labels[:limit]).long(), scale)
         for images, labels, limit in (
@@ -70,8 +114,53 @@ def load_task(settings: DataSettings, data_dir: str | Path | None = None) -> Tas
             (arrays[2], arrays[3], settings.test_samples),
         )
     )
-    names = _CLOTHES.split() if settings.name == "fashion-mnist" else map(str, range(10))
-    return Task(train, test, tuple(names))
+    return Task(train, test, classes, fingerprint)
+
+
+def _built_in(name: str, root: Path | None) -> _Loaded:
+    classes = tuple(_CLASSES[name].split())
+    if name == "digits":
+        return _digits(), 1 / 16, classes, b""
+    arrays = cifar.load_cifar(root) if name == cifar.NAME else load_idx(name, root)
+    if (label := max(arrays[1].max(), arrays[3].max())) >= len(classes):
+        raise InputError(f"{name} has the labels 0 to 9, and these files hold the label {label}")
+    return arrays, 1 / 255, classes, b""
+
+
+def _own(settings: DataSettings, root: Path | None) -> _Loaded:
+    path = None if settings.name == settings.factory else _path(settings, root)
+    source = settings.factory or str(path)
+    # Whatever a factory draws, such as a random split, must be the same at inference.
+    with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
+        torch.manual_seed(0)
+        if settings.factory:
+            given = factories.call(settings.factory, *filter(None, [path]), **settings.options)
+        with naming(source):
+            if settings.factory or path is None:
+                parts = read_datasets(given)
+            else:
+                parts = read_images(path, settings.image_size) if path.is_dir() else read_npz(path)
+            arrays, classes = prepared(parts)
+    if path and path.is_file() and not settings.factory:
+        peak = max(float(arrays[0].max()), -float(arrays[0].min())) or 1
+    else:
+        peak = 255 if arrays[0].dtype == np.uint8 else 1
+    fingerprint = hashlib.sha256(repr(classes).encode() + arrays[1].tobytes())
+    if len(parts) == 1:  # other content is divided otherwise, and would test on trained samples
+        fingerprint.update(np.ascontiguousarray(arrays[0]).data)
+    return arrays, 1 / peak, classes, fingerprint.digest()
+
+
+def _path(settings: DataSettings, root: Path | None) -> Path:
+    name = settings.name
+    if root and (root / name).exists():
+        return root / name
+    if settings.factory:
+        raise InputError(f"--data-dir or METAHIL_DATA must hold {name}, for {settings.factory}")
+    if ":" in name:
+        raise InputError(f"data.name is a data set or a path; to name code, set factory = {name!r}")
+    where = f"{root / name} does not exist" if root else "--data-dir or METAHIL_DATA must hold it"
+    raise InputError(f"{unknown('data set', name, _CLASSES)}. If it is your own, {where}")
 
 
 def _digits() -> list[np.ndarray]:

@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from drivers.errors import InputError
+from hil.data.files import visible_files
 
 MAX_BYTES = 2 * 2**30
 TWIN_NAME = "twin.safetensors"  # `calibration.twin` would bring torch into every Dask worker
 # The keys, of an experiment or a bench file, whose value is a path from that file's folder.
 # Where the path is a folder, the one file that is read from it follows.
 FILE_KEYS = {"cell_table": "", "true_cell_table": "", "twin": TWIN_NAME}
+_FACTORY_KEYWORDS = ("options", "encoder_options", "decoder_options")  # tables of the user's own
 
 # A job's files: the digest of each, by its path in the job's own folder.
 Files = dict[str, str]
@@ -24,6 +26,8 @@ def names_a_file(key: str, value: Any) -> bool:
 
 def with_paths(tables: Any, change: Callable[[str, str], str], key: str = "") -> Any:
     """A copy of `tables` in which `change` has been given each path, after its key."""
+    if key in _FACTORY_KEYWORDS:
+        return tables
     if isinstance(tables, dict):
         return {name: with_paths(value, change, name.lower()) for name, value in tables.items()}
     if isinstance(tables, list):
@@ -43,10 +47,7 @@ class Inputs:
         """Read a file, and give its digest."""
         if path not in self._digests:
             self._bytes += path.stat().st_size
-            if self._bytes > MAX_BYTES:
-                raise InputError(
-                    f"{path}: a study's files are at most {MAX_BYTES >> 30} GiB in all"
-                )
+            _require_fit(self._bytes, path)
             content = path.read_bytes()
             self._digests[path] = hashlib.sha256(content).hexdigest()
             self.content[self._digests[path]] = content
@@ -63,10 +64,15 @@ class Inputs:
 
         return with_paths(tables, pack)
 
-    def tree(self, folder: Path, under: str) -> Files:
-        """Every file below `folder`, to be laid out below `under`."""
-        return {
-            f"{under}/{path.relative_to(folder).as_posix()}": self.add(path)
-            for path in sorted(folder.rglob("*"))
-            if path.is_file() and not path.name.startswith(".")
-        }
+    def tree(self, source: Path, under: str) -> Files:
+        """One file, or every file below a folder, to be laid out at `under`."""
+        if source.is_file():
+            return {under: self.add(source)}
+        paths = visible_files(source) if source.is_dir() else []
+        _require_fit(sum(path.stat().st_size for path in paths), source)
+        return {f"{under}/{path.relative_to(source).as_posix()}": self.add(path) for path in paths}
+
+
+def _require_fit(size_bytes: int, source: Path) -> None:
+    if size_bytes > MAX_BYTES:
+        raise InputError(f"{source}: a study's files are at most {MAX_BYTES >> 30} GiB in all")

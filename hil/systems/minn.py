@@ -1,29 +1,25 @@
 """The static, channel-agnostic metasurfaces-integrated neural network (MINN)."""
 
-from collections.abc import Iterator
-from itertools import pairwise
-from typing import Annotated
+from collections.abc import Iterator, Mapping
+from typing import Any
 
+import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from drivers.errors import InputError
 from drivers.layout import Layout
-from drivers.settings import Settings
 from hil.channels.seam import Channel
 from hil.data.sets import Task
 from hil.layers.level import ReceiverGain, to_symbols
 from hil.layers.surfaces import SurfaceWeights
 from hil.systems.base import System
+from hil.systems.networks import NetworkSettings, decoder_layers, encoder
 
-Width = Annotated[int, Field(ge=1, le=4096)]
 
-
-class MinnSettings(Settings):
+class MinnSettings(NetworkSettings):
     """The `[model]` table of a MINN."""
 
-    encoder_widths: tuple[Width, ...] = Field((256, 128), max_length=8)
-    decoder_widths: tuple[Width, ...] = Field((128, 64), max_length=8)
-    dropout: float = Field(0.1, ge=0, lt=1)  # of the inputs, in training
     power_db: float = Field(0.0, le=0, ge=-100)  # below the bench's transmit level
 
 
@@ -40,15 +36,23 @@ class Minn(System):
     ) -> None:
         super().__init__(settings, layout, task)
         sent, received = 2 * layout.tones * layout.tx, 2 * layout.tones * layout.rx
-        self.encoder = nn.Sequential(
-            nn.Flatten(),
-            nn.Dropout(settings.dropout),
-            *_dense(task.features, *settings.encoder_widths, sent),
-        )
+        self.encoder = encoder(settings, task.train, sent)
         self.states = SurfaceWeights(layout, continuous=continuous)
         self.decoder = nn.Sequential(
-            ReceiverGain(), *_dense(received, *settings.decoder_widths, len(task.classes))
+            ReceiverGain(), *decoder_layers(settings, received, len(task.classes))
         )
+        if task.fingerprint:
+            self.register_buffer("trained_on", torch.tensor(list(task.fingerprint)))
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
+        """Refuse weights from before a change to the user's own data or modules."""
+        stored = state_dict.get("trained_on")
+        if stored is not None and stored.tolist() != getattr(self, "trained_on", stored).tolist():
+            raise InputError("the data has changed since training; restore it, or train again")
+        try:
+            return super().load_state_dict(state_dict, *args, **kwargs)
+        except RuntimeError as error:
+            raise InputError(f"the stored weights are those of another network: {error}") from error
 
     def forward(self, inputs: Tensor, channel: Channel) -> Tensor:
         symbols = to_symbols(self.encoder(inputs), self.layout.tones, self.settings.power_db)
@@ -56,10 +60,3 @@ class Minn(System):
 
     def receiver_parameters(self) -> Iterator[nn.Parameter]:
         return self.decoder.parameters()
-
-
-def _dense(*widths: int) -> list[nn.Module]:
-    layers: list[nn.Module] = [
-        part for pair in pairwise(widths) for part in (nn.Linear(*pair), nn.ReLU())
-    ]
-    return layers[:-1]
