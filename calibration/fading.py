@@ -8,14 +8,16 @@ import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
 
+from calibration.fading_pair import MAX_LINK_VALUES, PairModel, Sight
 from calibration.models.nominal import has_geometry, line_of_sight
 from calibration.stack import Stack
 from calibration.states import States, SurfaceState, states_of
 from drivers.errors import InputError
 from drivers.layout import Layout
+from drivers.routes import RoutedAntennas
 from drivers.seeds import derive, stream
 from drivers.settings import Settings
-from drivers.specs import Antennas, SurfaceSettings, SurfaceSpec
+from drivers.specs import SurfaceSettings, SurfaceSpec
 
 MAX_FIELD_VALUES = 2**27  # in one training step: 1 GiB, before the gradients
 _FIELD_VALUES_AT_ONCE = 2**22  # without gradients
@@ -25,10 +27,11 @@ class FadingSettings(Settings):
     """An experiment's `[fading]` table."""
 
     frequency_hz: PositiveFloat
-    antennas: Antennas
+    antennas: RoutedAntennas
     surfaces: dict[str, SurfaceSettings] = Field(min_length=1)
     snr_db: float = Field(20.0, ge=-100, le=200)  # at each receive port, under random phases
     ricean_k_db: float = Field(10.0, ge=-100, le=200)
+    line_of_sight: Sight = "spherical"  # between two surfaces in series
     fresh: bool = True  # a new fade for each block, or one for the whole run
     continuous: bool = False  # cells take any phase, whatever their bits
 
@@ -48,7 +51,23 @@ class FadingSettings(Settings):
                 f"the fading model's {values:,} field values (cells x layers x antennas) "
                 f"pass the limit of {MAX_FIELD_VALUES:,}"
             )
+        if layout.is_pair:
+            if (pairs := math.prod(s.cells for s in layout.surfaces.values())) > MAX_LINK_VALUES:
+                raise InputError(
+                    f"the two surfaces have {pairs:,} pairs of cells between them, past the "
+                    f"fading model's limit of {MAX_LINK_VALUES:,}"
+                )
+        elif len(layout.routes) < len(layout.surfaces):
+            raise InputError("a fading model with surfaces in series takes just two surfaces")
+        elif self.line_of_sight == "plane":
+            raise InputError("fading.line_of_sight is for two surfaces in series (antennas.routes)")
         return layout
+
+    def model(self, layout: Layout, seed: int) -> "RiceanModel | PairModel":
+        """The model of this table. `seed` picks its fade, if that is fixed."""
+        if layout.is_pair:
+            return PairModel(layout, self.ricean_k_db, self.fresh, seed, self.line_of_sight)
+        return RiceanModel(layout, self.ricean_k_db, self.fresh, seed)
 
 
 def _field_values(layout: Layout) -> int:

@@ -1,12 +1,14 @@
 """The shape of a channel: its tones, ports and surfaces. Benches, twins and models share it."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
 from drivers.errors import InputError
+from drivers.routes import RoutedAntennas, Routes, routes_of
 from drivers.settings import Settings
 from drivers.specs import SPEED_OF_LIGHT_M_S, Antennas, SurfaceSpec
 
@@ -24,7 +26,22 @@ class Layout(Settings):
     tx: PositiveInt
     rx: PositiveInt
     surfaces: dict[str, SurfaceSpec]
-    antennas: Antennas = Antennas()
+    antennas: RoutedAntennas = RoutedAntennas()
+
+    @field_validator("antennas", mode="before")
+    @classmethod
+    def _routed(cls, antennas: Any) -> Any:
+        return antennas.model_dump(exclude_unset=True) if type(antennas) is Antennas else antennas
+
+    @property
+    def routes(self) -> Routes:
+        """The surfaces on each route between the antennas, in the order that a wave meets them."""
+        return routes_of(self.antennas, self.surfaces)
+
+    @property
+    def is_pair(self) -> bool:
+        """Whether the whole channel is two surfaces in series."""
+        return list(map(len, self.routes)) == [2]
 
     @property
     def tones(self) -> int:
@@ -72,6 +89,7 @@ class Layout(Settings):
                 "surfaces (layers, rows, cols, codes)": {
                     name: (*spec.shape, spec.levels) for name, spec in layout.surfaces.items()
                 },
+                "surfaces in series": sorted(route for route in layout.routes if len(route) > 1),
             }
 
         for (key, mine), theirs in zip(facts(self).items(), facts(other).values(), strict=True):

@@ -1,13 +1,14 @@
 """The experiment file: what to train, on which data, and how."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from calibration.fading import FadingSettings
 from drivers.errors import InputError, unknown
-from drivers.settings import Settings, parse
+from drivers.settings import PathText, Settings, parse
 from hil import config
 from hil.bench.file import BenchFile
 from hil.channels.bench import STALE_DB
@@ -22,6 +23,7 @@ class ExperimentTable(Settings):
 
     system: str
     bench: str | None = None  # a preset, or a path from the experiment file's folder
+    start: PathText | None = None  # an earlier run, whose model training goes on from
     seed: NonNegativeInt = 0
     digital: bool = True  # also train the network without the air, to compare
     controls: tuple[Literal["uncalibrated", "scrambled", "fixed_surface"], ...] = ()
@@ -82,11 +84,26 @@ class Experiment:
         """The figures to set beside the one over the air."""
         table = self.file.experiment
         wanted = [*table.controls, *["digital"] * table.digital]
-        return [name for name in self.system.controls if name in wanted]
+        return [*(name for name in self.system.controls if name in wanted), *self.baselines]
+
+    @property
+    def baselines(self) -> tuple[str, ...]:
+        """The system's own rival designs."""
+        return self.system.baselines(self.model)
+
+    @property
+    def start(self) -> Path | None:
+        """The run whose model this one fine-tunes. For a preset, the path is the caller's."""
+        if (start := self.file.experiment.start) is None:
+            return None
+        folder = self.document.folder
+        preset = folder.is_relative_to(config.PRESETS.resolve())
+        return (Path() if preset else folder) / Path(start).expanduser()
 
     def resolved(self) -> dict[str, Any]:
         """Every setting, defaults included, as JSON values."""
-        return self.file.model_dump(mode="json") | {"model": self.model.model_dump(mode="json")}
+        tables = self.file.model_copy(update={"model": self.model.model_dump(mode="json")})
+        return tables.model_dump(mode="json")
 
 
 def split_overrides(overrides: config.Overrides | None) -> tuple[dict[str, Any], dict[str, Any]]:

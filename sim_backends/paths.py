@@ -61,6 +61,20 @@ class Hop:
 
     def response(self, offsets_hz: np.ndarray, age_s: float, moved: bool) -> np.ndarray:
         """Complex `[f, sinks, sources]` at `offsets_hz` from the carrier."""
+        sight, rays, weights = self._parts(offsets_hz, age_s, moved)
+        return sight + rays.arrival @ (weights * rays.departure)
+
+    def carry(
+        self, field: np.ndarray, offsets_hz: np.ndarray, age_s: float, moved: bool
+    ) -> np.ndarray:
+        """`response` times `field` `[f, sources, n]`, without forming a large matrix anew."""
+        sight, rays, weights = self._parts(offsets_hz, age_s, moved)
+        return sight @ field + rays.arrival @ (weights * (rays.departure @ field))
+
+    def _parts(
+        self, offsets_hz: np.ndarray, age_s: float, moved: bool
+    ) -> tuple[np.ndarray, _Rays, np.ndarray]:
+        """The line of sight, the rays, and their weights `[f, rays, 1]`."""
         band = offsets_hz.tobytes()
         if band not in self._sight_by_band:
             cycles = (self._frequency_hz + offsets_hz)[:, None, None] * self._sight_delay_s
@@ -68,7 +82,7 @@ class Hop:
         rays = self._rays[moved]
         phase = rays.drift_rad_s * age_s - 2 * np.pi * np.outer(offsets_hz, rays.delay_s)
         weights = rays.gain * np.exp(1j * phase)
-        return self._sight_by_band[band] + rays.arrival @ (weights[..., None] * rays.departure)
+        return self._sight_by_band[band], rays, weights[..., None]
 
     def _draw(self, seed: int, key: str, level: float, moved: int) -> _Rays:
         effects, count = self._effects, self._effects.rays_per_cluster

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Mapping
+from itertools import pairwise
 
 import numpy as np
 
 from drivers.cells import read_cell_table
 from drivers.contracts import Context
 from drivers.errors import InputError
+from drivers.routes import routes_of
 from drivers.seeds import stream
 from drivers.specs import SPEED_OF_LIGHT_M_S, SurfaceSpec
 from sim_backends.effects import Effects
@@ -16,7 +18,7 @@ from sim_backends.paths import Hop
 
 
 class PhysicalRoom:
-    """The true response: a direct path plus one route over each surface."""
+    """The true response: a direct path plus each route over its surfaces."""
 
     def __init__(
         self, specs: Mapping[str, SurfaceSpec], effects: Effects, context: Context
@@ -38,21 +40,34 @@ class PhysicalRoom:
         blocked = np.array(friis * 10 ** (-effects.room.direct_loss_db / 20))
         self._direct = hop(tx_m, rx_m, blocked, "direct")
         self.surfaces: dict[str, Metasurface] = {}
-        self._routes: dict[str, tuple[Hop, Hop]] = {}
         for name, spec in specs.items():
             table = true_table(spec, effects, context)
-            surface = Metasurface(spec, table, frequency_hz, effects.surface, seed, name)
-            first_m, last_m = surface.positions_m[0], surface.positions_m[-1]
-            self.surfaces[name] = surface
-            self._routes[name] = (
-                hop(tx_m, first_m, _aperture(spec, first_m, tx_m, gain), f"tx-{name}"),
-                hop(last_m, rx_m, _aperture(spec, last_m, rx_m, gain).T, f"{name}-rx"),
+            self.surfaces[name] = Metasurface(
+                spec, table, frequency_hz, effects.surface, seed, name
             )
+        # The hop into each surface of a route, then the one to the receiver.
+        self._routes: dict[tuple[str, ...], list[Hop]] = {}
+        for names in routes_of(antennas, specs):
+            first, last = names[0], names[-1]
+            first_m = self.surfaces[first].positions_m[0]
+            hops = [hop(tx_m, first_m, _aperture(specs[first], first_m, tx_m, gain), f"tx-{first}")]
+            for before, after in pairwise(names):
+                from_m = self.surfaces[before].positions_m[-1]
+                to_m = self.surfaces[after].positions_m[0]
+                # A cell of area A radiates with the gain 4 pi A / wavelength^2.
+                level = _aperture(specs[after], to_m, from_m, 1.0) * (
+                    _aperture(specs[before], from_m, to_m, 1.0).T
+                    * (4 * np.pi * frequency_hz / SPEED_OF_LIGHT_M_S)
+                )
+                hops.append(hop(from_m, to_m, level, f"{before} to {after}"))
+            last_m = self.surfaces[last].positions_m[-1]
+            level = _aperture(specs[last], last_m, rx_m, gain).T
+            self._routes[names] = [*hops, hop(last_m, rx_m, level, f"{last}-rx")]
 
     @property
     def max_delay_s(self) -> float:
         """The latest arrival over any route."""
-        routes = [into.max_delay_s + out.max_delay_s for into, out in self._routes.values()]
+        routes = [sum(hop.max_delay_s for hop in hops) for hops in self._routes.values()]
         return max([self._direct.max_delay_s, *routes])
 
     def response(
@@ -64,9 +79,12 @@ class PhysicalRoom:
     ) -> np.ndarray:
         """Complex `[f, rx, tx]` between the antenna ports."""
         total = self._direct.response(offsets_hz, age_s, moved)
-        for name, (into, out) in self._routes.items():
-            incident = into.response(offsets_hz, age_s, moved)
-            field = self.surfaces[name].scatter(codes[name], incident, offsets_hz)
+        for names, (into, *between, out) in self._routes.items():
+            field = into.response(offsets_hz, age_s, moved)
+            for name, onward in zip(names, [*between, None], strict=True):
+                field = self.surfaces[name].scatter(codes[name], field, offsets_hz)
+                if onward:
+                    field = onward.carry(field, offsets_hz, age_s, moved)
             total = total + out.response(offsets_hz, age_s, moved) @ field
         return total
 

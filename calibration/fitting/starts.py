@@ -3,6 +3,7 @@
 import math
 
 import torch
+from torch import Tensor
 
 from calibration.anchor import find_anchor
 from calibration.fitting.data import Data
@@ -23,6 +24,11 @@ def start_from_affine(
     model.direct.copy_(affine.direct)
     pieces = affine.weights.split(affine.widths)
     for (name, route), weights in zip(model.routes.items(), pieces, strict=True):
+        names = next(names for names in model.layout.routes if name in names)
+        if len(names) > 1:
+            if name == names[0]:
+                _start_series(model, names, data.rows(slice(_SPECTRAL_PROBES)), generator)
+            continue
         if route.spec.layers > 1:
             _start_stack(model, name, data.rows(slice(_SPECTRAL_PROBES)), generator)
             continue
@@ -52,15 +58,41 @@ def _start_stack(model: Network, name: str, data: Data, generator: torch.Generat
             route.into.add_(_START_SIZE * sight.into)
             route.out.add_(_START_SIZE * sight.out)
         return
-    mean, orders = data.response.mean(0), route.orders
+    _iterate(model, (name,), links, data)
+
+
+def _iterate(model: Network, names: tuple[str, ...], links: tuple[Tensor, ...], data: Data) -> None:
+    """Replace each of a route's `links` in turn by the one that best matches the data."""
+    mean, orders = data.response.mean(0), model.options["orders"]
     model.direct.copy_(mean / model.scale)
-    varying, route.orders = (data.response - mean) / model.scale, 0
+    varying = (data.response - mean) / model.scale
+    model.set_orders(0)
     for link in links * _SPECTRAL_ROUNDS:
         with torch.enable_grad():
             link.requires_grad_()
-            (slope,) = torch.autograd.grad(route(data.states[name]), link, varying)
+            (slope,) = torch.autograd.grad(model.along(names, data.states), link, varying)
         link.requires_grad_(False).copy_(slope * _START_SIZE / slope.abs().square().mean().sqrt())
-    route.orders = orders
+    model.set_orders(orders)
+
+
+def _start_series(
+    model: Network, names: tuple[str, ...], data: Data, generator: torch.Generator
+) -> None:
+    """Start surfaces in series from their lines of sight, turned to match each port."""
+    routes = [model.routes[name] for name in names]
+    for route in routes:
+        for link in (route.into, route.out):
+            link.normal_(0, _START_SIZE / 4, generator=generator)
+    if has_geometry(model.layout):
+        sight = nominal_model(model.layout).to(model.scale.device)
+        for name, route in zip(names, routes, strict=True):
+            route.into.add_(_START_SIZE * sight.routes[name].into)
+            route.out.add_(_START_SIZE * sight.routes[name].out)
+    if data.phase != "known":
+        model.direct.zero_()
+        return
+    links = (routes[0].into, routes[-1].out)
+    _iterate(model, names, links, data)
 
 
 @torch.no_grad()
@@ -74,8 +106,8 @@ def spread_over_tones(model: Network, narrow: Network, data: Data) -> None:
     scattered = model.scale * model.scattered(data.states)
     varying, measured = scattered - scattered.mean(0), data.response - data.response.mean(0)
     gain = (varying.conj() * measured).sum((0, 2, 3)) / varying.abs().square().sum((0, 2, 3))
-    for route in model.routes.values():
-        route.out.mul_(gain[:, None, None])
+    for names in model.layout.routes:
+        model.routes[names[-1]].out.mul_(gain[:, None, None])
     model.direct.copy_((data.response - gain[:, None, None] * scattered).mean(0) / model.scale)
 
 

@@ -1,6 +1,8 @@
 """The physical model: links to and from each surface, its cells, their coupling, and its gaps."""
 
 import math
+from collections.abc import Sequence
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -13,25 +15,34 @@ from drivers.layout import Layout
 from drivers.specs import SurfaceSpec
 
 MAX_LEVELS_BY_STATE = 16  # beyond this, a cell's states share its gain and offset
+LINK_MODES = 40  # the most that a link between two surfaces in series carries
 
 
 class Route(nn.Module):
     """One surface or stack, between the links that reach it.
 
     A layer with loads `G` and coupling `S` scatters `(G^-1 - S)^-1`, taken as a series of `orders`
-    terms past the first.
+    terms past the first. `ports` counts what feeds it and what it feeds: antennas, or the modes of
+    a link with another surface.
     """
 
     nominal_table: Tensor
 
-    def __init__(self, layout: Layout, spec: SurfaceSpec, coupling: Coupling, orders: int) -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        spec: SurfaceSpec,
+        coupling: Coupling,
+        orders: int,
+        ports: tuple[int, int],
+    ) -> None:
         super().__init__()
         self.spec, self.orders = spec, orders
         self.wavelength_m = layout.wavelength_m
         layers, cells = spec.layers, spec.cells
         self.register_buffer("nominal_table", torch.tensor(spec.table, dtype=torch.complex64))
-        self.into = complex_zeros(layout.tones, layout.tx, cells)
-        self.out = complex_zeros(layout.tones, cells, layout.rx)
+        self.into = complex_zeros(layout.tones, ports[0], cells)
+        self.out = complex_zeros(layout.tones, cells, ports[1])
         self.table_error = complex_zeros(spec.levels)
         self.gain_error = complex_zeros(layers, cells)
         self.offset = complex_zeros(layers, cells)
@@ -53,9 +64,12 @@ class Route(nn.Module):
         """The fitted table `[levels]` that all cells share."""
         return self.nominal_table + self.table_error
 
-    def forward(self, state: SurfaceState) -> Tensor:
-        """The route's response `[n, tones, rx, tx]`."""
+    def forward(self, state: SurfaceState, fed: Tensor | None = None) -> Tensor:
+        """The response `[n, tones, rx, tx]`, given any response `fed` of the surface before."""
         field = self.into.flatten(0, 1)
+        if fed is not None:
+            field = torch.einsum("ntmx,tmc->ntxc", fed / math.sqrt(fed.shape[2]), self.into)
+            field = field.flatten(1, 2)
         for layer, load in enumerate(self._loads(state).unsqueeze(2).unbind(1)):
             if layer:
                 field = self._hop(layer - 1)(field)
@@ -64,7 +78,7 @@ class Route(nn.Module):
                 matrix = self.coupling(layer)
                 for _ in range(self.orders):
                     field = load * (incident + field @ matrix)
-        by_tone = field.unflatten(1, self.into.shape[:2])
+        by_tone = field.unflatten(1, (len(self.into), -1))
         return torch.einsum("ntxc,tcr->ntrx", by_tone, self.out) / math.sqrt(self.spec.cells)
 
     def _loads(self, state: SurfaceState) -> Tensor:
@@ -93,14 +107,23 @@ class Route(nn.Module):
 
 
 class Network(Model):
-    """A direct path, plus one route over each surface."""
+    """A direct path, plus the layout's routes.
+
+    The link between two surfaces in series is one's `out` times the next one's `into`. Gaussian
+    priors on such factors favour a low rank, which a few paths through a room have.
+    """
 
     family = "network"
 
     def __init__(self, layout: Layout, coupling: Coupling = "none", orders: int = 0) -> None:
         super().__init__(layout, coupling=coupling, orders=orders)
+        self._series, specs = layout.routes, layout.surfaces
+        ports: dict[str, tuple[int, int]] = {}
+        for names in self._series:
+            modes = [min(LINK_MODES, specs[a].cells, specs[b].cells) for a, b in pairwise(names)]
+            ports |= zip(names, pairwise([layout.tx, *modes, layout.rx]), strict=True)
         self._routes = nn.ModuleList(
-            Route(layout, spec, coupling, orders) for spec in layout.surfaces.values()
+            Route(layout, spec, coupling, orders, ports[name]) for name, spec in specs.items()
         )
         self.routes: dict[str, Route] = dict(zip(layout.surfaces, self._routes, strict=True))  # type: ignore[arg-type]
 
@@ -111,8 +134,29 @@ class Network(Model):
             route.orders = orders
 
     def scattered(self, states: States) -> Tensor:
-        first, *others = (route(states[name]) for name, route in self.routes.items())
+        first, *others = (self.along(names, states) for names in self._series)
         return sum(others, first)
+
+    def along(self, names: Sequence[str], states: States) -> Tensor:
+        """One route's part of `scattered`."""
+        response = self.routes[names[0]](states[names[0]])
+        for name in names[1:]:
+            response = self.routes[name](states[name], response)
+        return response
+
+    def link(self, first: str, second: str) -> Tensor:
+        """The matrix `[tones, sources, sinks]` between two surfaces in series."""
+        into = self.routes[second].into
+        return self.routes[first].out @ into / math.sqrt(into.shape[1])
+
+    @torch.no_grad()
+    def set_link(self, first: str, second: str, link: Tensor) -> None:
+        """Make that matrix the strongest modes of `link`."""
+        modes = self.routes[second].into.shape[1]
+        left, singular, right = torch.linalg.svd(link, full_matrices=False)
+        root = (singular[:, :modes] * math.sqrt(modes)).sqrt()
+        self.routes[first].out.copy_(left[..., :modes] * root[:, None])
+        self.routes[second].into.copy_(right[:, :modes] * root[..., None])
 
     def cell_table(self, name: str) -> tuple[complex, ...]:
         return tuple(self.routes[name].table.tolist())

@@ -1,5 +1,7 @@
 """The model that a lab would write down without measuring: ideal cells, in free space."""
 
+from itertools import pairwise
+
 import numpy as np
 import torch
 
@@ -23,6 +25,30 @@ def line_of_sight(
     amplitude = np.sqrt(np.abs(step_m @ spec.axes()[0])) / distance_m**1.5
     if not (np.isfinite(amplitude).all() and amplitude.any()):
         raise InputError("antennas: an antenna stands in the plane of a surface")
+    return _delayed(layout, amplitude, distance_m)
+
+
+def between(
+    layout: Layout, first: SurfaceSpec, second: SurfaceSpec, plane: bool = False
+) -> np.ndarray:
+    """The free-space link `[tones, sources, sinks]` from one surface to the next, at unit power.
+
+    A `plane` wave runs along the line between their centres, and has rank one.
+    """
+    sources_m, sinks_m = first.positions_m()[-1], second.positions_m()[0]
+    step_m = sinks_m - sources_m[:, None]
+    distance_m = np.linalg.norm(step_m, axis=-1)
+    facing = np.abs((step_m @ first.axes()[0]) * (step_m @ second.axes()[0]))
+    if distance_m.min() < 1e-3 or facing.max() < 1e-12:
+        raise InputError("antennas.routes: surfaces in series must face each other; set position_m")
+    amplitude = np.sqrt(facing) / distance_m**2
+    if plane:
+        line_m = sinks_m.mean(0) - sources_m.mean(0)
+        distance_m, amplitude = step_m @ line_m / np.linalg.norm(line_m), np.ones_like(amplitude)
+    return _delayed(layout, amplitude, distance_m)
+
+
+def _delayed(layout: Layout, amplitude: np.ndarray, distance_m: np.ndarray) -> np.ndarray:
     frequency_hz = layout.frequency_hz + np.array(layout.tones_hz)[:, None, None]
     link = amplitude * np.exp(-2j * np.pi * frequency_hz * distance_m / SPEED_OF_LIGHT_M_S)
     return link / np.sqrt(np.mean(amplitude**2))
@@ -36,9 +62,13 @@ def nominal_model(layout: Layout) -> Network:
             "the nominal model needs antennas.tx_m and antennas.rx_m in the bench file"
         )
     model = Network(layout).requires_grad_(False)
-    for route in model.routes.values():
-        into = line_of_sight(layout, route.spec, 0, np.array(layout.antennas.tx_m))
-        out = line_of_sight(layout, route.spec, -1, np.array(layout.antennas.rx_m))
-        route.into.copy_(torch.from_numpy(into))
-        route.out.copy_(torch.from_numpy(out).transpose(1, 2))
+    for names in layout.routes:
+        first, last = model.routes[names[0]], model.routes[names[-1]]
+        into = line_of_sight(layout, first.spec, 0, np.array(layout.antennas.tx_m))
+        out = line_of_sight(layout, last.spec, -1, np.array(layout.antennas.rx_m))
+        first.into.copy_(torch.from_numpy(into))
+        last.out.copy_(torch.from_numpy(out).transpose(1, 2))
+        for pair in pairwise(names):
+            link = between(layout, *(layout.surfaces[name] for name in pair))
+            model.set_link(*pair, torch.from_numpy(link))
     return model

@@ -7,8 +7,8 @@ from pydantic import Field, model_validator
 
 from drivers.errors import InputError, unknown
 from drivers.registry import SIMULATED, available
+from drivers.routes import RoutedAntennas, routes_of
 from drivers.settings import Settings
-from drivers.specs import Antennas
 
 DeviceTables = dict[str, dict[str, Any]]
 DEVICE_TABLES = {
@@ -44,7 +44,7 @@ class BenchFile(Settings):
 
     bench: BenchTable
     link: LinkTable = LinkTable()
-    antennas: Antennas = Antennas()
+    antennas: RoutedAntennas = RoutedAntennas()
     surfaces: DeviceTables = Field(default_factory=dict)
     radios: DeviceTables = Field(default_factory=dict)
     analyzers: DeviceTables = Field(default_factory=dict)
@@ -72,6 +72,7 @@ class BenchFile(Settings):
                 raise InputError(f"device name {name!r} must be unique: letters, digits, _ and -")
         if not self.surfaces:
             raise InputError("a bench needs at least one [surfaces.NAME] table")
+        routes_of(self.antennas, self.surfaces)
         if not self.radios and not self.analyzers:
             raise InputError("a bench needs a [radios.NAME] or an [analyzers.NAME] table")
         if len(self.analyzers) > 1:

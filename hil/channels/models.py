@@ -3,9 +3,12 @@
 import torch
 from torch import Tensor
 
-from calibration.fading import FadingSettings, RiceanModel
+from calibration.fading import FadingSettings
+from calibration.fading_pair import PairModel
+from calibration.models import Network
 from calibration.states import States
 from calibration.twin import Twin
+from drivers.errors import RunError
 from drivers.layout import Layout
 from drivers.seeds import derive
 from hil.channels.seam import symbol_power, through
@@ -36,6 +39,11 @@ class TwinChannel:
     def response(self, states: States) -> Tensor:
         return self.twin.model(states)
 
+    def singular_values(self, count: int) -> Tensor:
+        if not isinstance(model := self.twin.model, Network):
+            raise RunError(f"the twin is {self.twin.scores.model}, so it has no modes to fit")
+        return torch.linalg.svdvals(model.link(*self.layout.routes[0]))[None, :, :count]
+
 
 class FadingChannel:
     """A Ricean model with white receiver noise. `seed` fixes the model, `draws` its stream."""
@@ -44,7 +52,7 @@ class FadingChannel:
         self, settings: FadingSettings, layout: Layout, seed: int, draws: str, device: str = "cpu"
     ) -> None:
         self.layout = layout
-        self.model = RiceanModel(layout, settings.ricean_k_db, settings.fresh, seed).to(device)
+        self.model = settings.model(layout, seed).to(device)
         self.noise_power = 10 ** (-settings.snr_db / 10)
         self._generator = torch.Generator(device).manual_seed(derive(seed, "fading", draws))
 
@@ -55,6 +63,17 @@ class FadingChannel:
     def response(self, states: States) -> Tensor:
         blocks = max(len(state.response) for state in states.values())
         return self.model(states, blocks, self._generator)
+
+    def singular_values(self, count: int) -> Tensor:
+        assert isinstance(self.model, PairModel)
+        return self.model.singular_values()[..., :count]
+
+    def over_modes(self, symbols: Tensor) -> Tensor:
+        """Both ends know each fade, and share the power out so that all streams arrive alike."""
+        values = self.singular_values(symbols.shape[-1])
+        gains = values.pow(-2).mean(-1, keepdim=True).rsqrt()
+        fades = torch.arange(len(symbols), device=symbols.device) % len(gains)
+        return _noisy(gains[fades, None] * symbols, self.noise_power, self._generator)
 
 
 class Wire:

@@ -31,6 +31,22 @@ class Knows(Protocol):
         """Complex `[n, tones, rx, tx]`."""
 
 
+@runtime_checkable
+class HasModes(Protocol):
+    """A model of two surfaces in series, which knows the matrix between their facing layers."""
+
+    def singular_values(self, count: int) -> Tensor:
+        """The largest of that matrix, `[fades, tones, count]`."""
+
+
+@runtime_checkable
+class Apertures(Protocol):
+    """A model that can stand a fully digital array in place of each of those layers."""
+
+    def over_modes(self, symbols: Tensor) -> Tensor:
+        """`symbols` `[blocks, uses, tones, streams]`, each stream on a singular mode of its own."""
+
+
 def through(response: Tensor, symbols: Tensor) -> Tensor:
     """`response` `[blocks or 1, tones, rx, tx]` applied to `[blocks, uses, tones, tx]`."""
     if response.shape[:2] == (1, 1):

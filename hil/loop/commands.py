@@ -185,6 +185,7 @@ def infer(
             raise InputError(f"{key} was fixed by training, and cannot be changed for inference")
     stored = earlier.record["experiment"]
     document = config.Document(stored["settings"], stored["name"], Path(stored["folder"]))
+    document = document.changed({"experiment.start": None})  # the stored model has all of it
     has_twin = (earlier.path / twin_files.FILE_NAME).is_file()
     if has_twin != (bench is not None):
         raise InputError(

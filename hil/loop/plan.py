@@ -15,6 +15,7 @@ from hil.bench import Bench
 from hil.channels.models import FadingChannel, Wire
 from hil.data.sets import Task
 from hil.experiment import Experiment, split_overrides
+from hil.loop.start import load_weights
 from hil.systems import System
 from hil.training.trainers import check_trainer, seeded
 
@@ -88,9 +89,14 @@ class Plan:
             twin.layout if twin else layout
         ):
             raise InputError("the uncalibrated control needs antennas.tx_m and antennas.rx_m")
+        for name in set(experiment.baselines) & set(experiment.system.needs_fading):
+            if document or twin:
+                raise InputError(f"the {name} baseline needs a fading model; leave it out")
         task = experiment.system.load_task(file.data, data_dir)
         plan = cls(experiment, task, layout, document, checked_device(device), twin)
-        check_trainer(plan.new_system(layout), file.training)
+        system = plan.new_system(layout)
+        check_trainer(system, file.training)
+        plan.warm_start(system)
         return plan
 
     def open_bench(self, stage: str) -> Bench:
@@ -110,7 +116,14 @@ class Plan:
             layout = Wire(layout).layout
         with seeded(self.experiment.seed, "weights"):
             system = self.experiment.system(self.experiment.model, layout, self.task, continuous)
+        if name in self.experiment.baselines:
+            system.become(name)
         return system.to(self.device)
+
+    def warm_start(self, system: System) -> None:
+        """Give `system` the weights of `experiment.start`, if there is one."""
+        if folder := self.experiment.start:
+            load_weights(system, folder)
 
     def settings(self) -> dict[str, Any]:
         """What a run's record keeps."""

@@ -114,3 +114,4 @@ def note_score(run: Run, system: System, name: str, tally: Tally, draws: int = 1
     run.metrics["metric"] = system.metric
     run.metrics.setdefault(system.metric, {})[name] = tally.value
     run.metrics.setdefault("intervals", {})[name] = tally.interval(draws)
+    system.note(run.metrics, name, tally, draws)

@@ -74,10 +74,24 @@ def train_models(run: Run, plan: Plan, twin: Twin | None, resumable: bool = Fals
             system.surfaces.scramble(stream(seed, "fixed surface"))
             system.surfaces.requires_grad_(False)
         settings = plan.experiment.file.training
+        if name == MAIN:
+            plan.warm_start(system)
+        system.prepare(channel)
+        if not any(parameter.requires_grad for parameter in system.parameters()):
+            settings = settings.model_copy(update={"epochs": 0})
         saved = checkpoint(run, name) if resumable else None
         effort = train_on_model(
-            system, channel, plan.task.train, settings, seed, _TITLES[name], saved
+            system,
+            channel,
+            plan.task.train,
+            settings,
+            seed,
+            _TITLES.get(name, f"Baseline: {name}"),
+            saved,
         )
+        # A stream of its own, so that a resumed run measures what an unbroken one does.
+        if name != "digital":
+            system.settle(TwinChannel(used, seed) if used else plan.fading("settling"))
         facts = system.commit(used, seed) if used and name != "digital" else {}
         if name == MAIN:
             run.metrics["model"] = facts
@@ -96,6 +110,7 @@ def adapt_on_bench(
     _note_effort(
         run, train_on_bench(system, air, plan.task.train, settings, experiment.seed, saved)
     )
+    system.settle(air)
     models.references = air.references
 
 

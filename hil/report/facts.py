@@ -27,6 +27,7 @@ def tables(metrics: dict[str, Any]) -> dict[str, Rows]:
     """Rows of a name and a value, by heading."""
     found = {
         "Result": _result(metrics),
+        "Errors": _errors(metrics),
         "Twin": _twin(metrics.get("twin")),
         "Bench": _bench(metrics),
     }
@@ -55,12 +56,10 @@ def _result(metrics: dict[str, Any]) -> Rows:
     )
     for name in sorted(metrics[metric], key=lambda name: name != "over_the_air"):
         value, low, high = map(style.format, (metrics[metric][name], *metrics["intervals"][name]))
-        rows.append(
-            (
-                f"{metric.removesuffix('_db')}, {name.replace('_', ' ')}",
-                f"{value} ({low} to {high})",
-            )
-        )
+        text = f"{value} ({low} to {high})"
+        if name in metrics.get("errors", ()):
+            text = _rate(metrics[metric][name], metrics["intervals"][name])
+        rows.append((f"{metric.removesuffix('_db')}, {name}".replace("_", " "), text))
     rows.append(("test samples", f"{metrics['test_samples']:,}"))
     if "received_snr_db" in metrics:
         rows.append(("received SNR", f"{metrics['received_snr_db']:.1f} dB"))
@@ -68,6 +67,24 @@ def _result(metrics: dict[str, Any]) -> Rows:
         text = f"{value:.4g}" if isinstance(value, float) else str(value)
         rows.append((key.removesuffix("_db").replace("_", " "), text + " dB" * key.endswith("_db")))
     return rows + [(key.replace("_", " "), text) for key, text in metrics["operations"].items()]
+
+
+def _rate(value: float, interval: list[float]) -> str:
+    low, high = interval
+    return f"{value:.3g} ({low:.3g} to {high:.3g})" if value else f"under {high:.2g} (no errors)"
+
+
+def _errors(metrics: dict[str, Any]) -> Rows:
+    return [
+        (
+            name.replace("_", " "),
+            f"{count['symbol_errors']:,} of {count['symbols']:,} symbols; bit error rate "
+            f"{_rate(count['ber'], count['ber_interval'])}; EVM {count['evm']:.1%}",
+        )
+        for name, count in sorted(
+            metrics.get("errors", {}).items(), key=lambda item: item[0] != "over_the_air"
+        )
+    ]
 
 
 def _twin(twin: dict[str, Any] | None) -> Rows:

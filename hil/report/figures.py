@@ -29,6 +29,8 @@ def figures(run: Run) -> Iterator[tuple[str, Figure]]:
     twin = details.get("twin", {})
     if metrics.get("metric") == "accuracy":
         yield "Accuracy, with 95% intervals", _bars(metrics)
+    if "errors" in metrics:
+        yield "Symbol error rate, with 95% intervals; a triangle is an upper bound", _rates(metrics)
     if "confusion" in details:
         yield "Decisions over the air", _confusion(details)
     if any(details.get("loss", {}).values()):
@@ -48,7 +50,9 @@ def figures(run: Run) -> Iterator[tuple[str, Figure]]:
             f"Influence of each cell of {name}; crosses mark stuck cells",
             _influence(power_db, stuck),
         )
-    if "received" in details:
+    if "streams" in details:
+        yield "Equalised symbols, coloured by the one sent", _streams(details["streams"])
+    elif "received" in details:
         yield "Received symbols on the middle tone", _constellations(details["received"])
 
 
@@ -61,6 +65,20 @@ def _bars(metrics: dict[str, Any]) -> Figure:
     bars = axes.barh([label(name) for name in names], values, xerr=spans, color=colours, height=0.6)
     axes.bar_label(bars, [f"{value:.1f}" for value in values], padding=4)
     axes.set(xlabel="accuracy (%)", xlim=(0, 115), xticks=range(0, 101, 25))
+    return figure
+
+
+def _rates(metrics: dict[str, Any]) -> Figure:
+    figure, axes = new_figure()
+    names = ordered(metrics["errors"])[::-1]
+    for row, name in enumerate(names):
+        rate, (low, high) = metrics[metrics["metric"]][name], metrics["intervals"][name]
+        colour = BLUE if name == "over_the_air" else GREY
+        axes.plot([low or high, high], [row, row], color=colour)
+        axes.plot(rate or high, row, "o" if rate else "<", color=colour)
+    axes.set_yticks(range(len(names)), list(map(label, names)))
+    axes.set(xlabel="symbol error rate", xscale="log", xlim=(None, 1.5))
+    axes.grid(alpha=0.25)
     return figure
 
 
@@ -153,6 +171,17 @@ def _influence(power_db: list[Any], stuck: list[list[int]]) -> Figure:
     for layer, row, col in stuck:
         if layer < _MAX_PANELS:
             panels[layer].plot(col, row, "x", color="white", markersize=6)
+    return figure
+
+
+def _streams(streams: dict[str, Any]) -> Figure:
+    figure = _constellations({"points": streams["points"]})
+    for index, axes in enumerate(figure.axes):
+        axes.collections[0].set(array=np.array(streams["labels"][index]) % 9, cmap="Set1")
+        axes.collections[0].set(facecolor=None, edgecolor="none", clim=(0, 9))
+        axes.plot(*np.array(streams["ideal"]).T, "k+", markersize=5)
+        axes.set(xlim=(-1.8, 1.8), ylim=(-1.8, 1.8))
+        axes.set_title(f"stream {index}", size=9)
     return figure
 
 

@@ -4,5 +4,11 @@ from hil.systems.base import System
 from hil.systems.focus import Focus
 from hil.systems.minn import Minn
 from hil.systems.ota_linear import LinearClassifier
+from hil.systems.sis import Sis
 
-SYSTEMS: dict[str, type[System]] = {"minn": Minn, "ota-linear": LinearClassifier, "focus": Focus}
+SYSTEMS: dict[str, type[System]] = {
+    "minn": Minn,
+    "ota-linear": LinearClassifier,
+    "focus": Focus,
+    "sis": Sis,
+}

@@ -34,6 +34,7 @@ class System(nn.Module):
     sends_symbols: ClassVar[bool] = True  # so it needs radios, and phase
     one_use_a_sample: ClassVar[bool] = False  # so received symbols line up with targets
     needs_twin: ClassVar[bool] = False  # so it cannot run on a fading model
+    needs_fading: ClassVar[tuple[str, ...]] = ()  # the baselines that no bench can give
     in_the_air: ClassVar[str]
     in_software: ClassVar[str]
 
@@ -44,6 +45,15 @@ class System(nn.Module):
     @classmethod
     def load_task(cls, settings: DataSettings, data_dir: str | Path | None) -> Task:
         return load_task(settings, data_dir)
+
+    @classmethod
+    def baselines(cls, settings: Any) -> tuple[str, ...]:
+        """Rival designs that `settings` ask for. Each is a system of this class, after `become`."""
+        return ()
+
+    def become(self, baseline: str) -> None:
+        """Turn this untrained system into one of its `baselines`."""
+        raise NotImplementedError
 
     @property
     def surfaces(self) -> SurfaceWeights:
@@ -61,6 +71,15 @@ class System(nn.Module):
     def receiver_parameters(self) -> Iterator[nn.Parameter]:
         """Those after the channel, whose gradient needs no model of it."""
         return iter(())
+
+    def note(self, metrics: dict[str, Any], name: str, tally: Tally, draws: int) -> None:
+        """Add to a run's `metrics` what else the tally of the figure `name` holds."""
+
+    def prepare(self, channel: Channel) -> None:
+        """Whatever must precede training on the model `channel`."""
+
+    def settle(self, channel: Channel) -> None:
+        """Whatever the receiver must measure of `channel` once the surfaces stop changing."""
 
     def commit(self, twin: Twin, seed: int) -> dict[str, Any]:
         """Whatever must follow training before the system goes on the air, and facts about it."""

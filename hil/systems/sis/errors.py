@@ -1,0 +1,105 @@
+"""Counting symbol and bit errors, with intervals that allow for errors coming in bursts."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.stats import beta
+from torch import Tensor
+
+from hil.systems.sis.detection import Reception, power
+from hil.systems.sis.objectives import spectral_efficiency
+
+_DRAWN_SYMBOLS = 1000
+_DRAWN_STREAMS = 4
+
+
+class Count:
+    """Errors among trials that come in equal blocks. A block's trials share one fade."""
+
+    def __init__(self) -> None:
+        self.blocks = self.trials = self.errors = self._squares = 0
+
+    def add(self, errors: np.ndarray, trials_a_block: int) -> None:
+        """`errors` is `[blocks]`."""
+        self.blocks += len(errors)
+        self.trials += len(errors) * trials_a_block
+        self.errors += int(errors.sum())
+        self._squares += int(np.square(errors).sum())
+
+    @property
+    def rate(self) -> float:
+        return self.errors / self.trials
+
+    def interval(self, draws: int = 1) -> tuple[float, float]:
+        """Clopper-Pearson at 95%, on as many independent trials as the blocks' scatter is worth.
+
+        With no errors it is the one-sided bound.
+        """
+        mean = self.errors / self.blocks
+        binomial = mean * (1 - self.rate)
+        burst = max(1.0, (self._squares / self.blocks - mean**2) / binomial) if binomial else 1.0
+        trials, errors = self.trials / burst / draws, self.errors / burst / draws
+        if not self.errors:
+            return 0.0, 1 - 0.05 ** (1 / trials)
+        high = beta.ppf(0.975, errors + 1, trials - errors) if self.rate < 1 else 1.0
+        return float(beta.ppf(0.025, errors, trials - errors + 1)), float(high)
+
+
+class ErrorRates:
+    """The symbol error rate, and the other figures of a link."""
+
+    def __init__(self, receive: Callable[[Tensor, Tensor], Reception]) -> None:
+        self._receive = receive
+        self.symbols, self.bits = Count(), Count()
+        self._error_energy = self._efficiency = 0.0
+        self._drawn: dict[str, Any] = {}
+
+    def add(self, outputs: Tensor, targets: Tensor) -> None:
+        heard = self._receive(outputs, targets)
+        flipped = (heard.decided() ^ heard.labels).flatten(1).cpu().numpy()
+        symbols, bits = flipped.shape[1], len(heard.points).bit_length() - 1
+        self.symbols.add(np.count_nonzero(flipped, axis=1), symbols)
+        self.bits.add(np.bitwise_count(flipped).sum(1, dtype=int), symbols * bits)
+        equalised = heard.equalised
+        self._error_energy += float(power(equalised - heard.sent).sum())
+        self._efficiency += float(spectral_efficiency(heard)) * len(flipped)
+        if not self._drawn:
+            points, labels = (
+                values.transpose(0, 1).flatten(0, 2)[:_DRAWN_SYMBOLS, :_DRAWN_STREAMS].T.cpu()
+                for values in (equalised, heard.labels)
+            )
+            self._drawn = {
+                "points": torch.view_as_real(points).double().round(decimals=3).tolist(),
+                "labels": labels.tolist(),
+                "ideal": torch.view_as_real(heard.points).tolist(),
+            }
+
+    @property
+    def samples(self) -> int:
+        return self.symbols.blocks
+
+    @property
+    def value(self) -> float:
+        return self.symbols.rate
+
+    def interval(self, draws: int = 1) -> tuple[float, float]:
+        return self.symbols.interval(draws)
+
+    def details(self) -> dict[str, Any]:
+        return {"streams": self._drawn}
+
+    def facts(self, draws: int = 1) -> dict[str, Any]:
+        """The counts behind the rates. `evm` is the rms error over the rms symbol."""
+        return {
+            "blocks": self.symbols.blocks,
+            "symbols": self.symbols.trials,
+            "symbol_errors": self.symbols.errors,
+            "bits": self.bits.trials,
+            "bit_errors": self.bits.errors,
+            "ber": self.bits.rate,
+            "ber_interval": self.bits.interval(draws),
+            "evm": (self._error_energy / self.symbols.trials) ** 0.5,
+            "bits_per_use": self._efficiency / self.symbols.blocks,
+        }
