@@ -18,6 +18,7 @@ from drivers.layout import CodesLike, Layout
 from drivers.settings import Settings
 
 FILE_NAME = "twin.safetensors"
+RECALIBRATION = "recalibration-"  # and a number: the folder of a twin that replaced a run's first
 
 
 class Scores(Settings):
@@ -34,7 +35,7 @@ class Scores(Settings):
     outliers: int = 0
     nmse_db_without_outliers: float | None = None
     candidates: dict[str, float] = Field(default_factory=dict)  # validation error, dB
-    curve: tuple[tuple[int, float], ...] = ()  # probes, and validation error on the middle tone
+    curve: tuple[tuple[int, float], ...] = ()  # probes, and validation error on one tone
     stuck_cells: dict[str, list[tuple[int, int, int]]] = Field(default_factory=dict)
     geometry: dict[str, dict[str, Any]] = Field(default_factory=dict)
     notes: tuple[str, ...] = ()
@@ -69,10 +70,14 @@ class Twin:
         return float(self.model.scale.abs().square().mean().sqrt())
 
     @property
+    def validation_db(self) -> float:
+        """The error that may steer later steps, since it owes nothing to the held-out patterns."""
+        return self.scores.candidates.get(self.scores.model, -math.inf)
+
+    @property
     def error_power(self) -> float:
-        """The held-out error of one response value."""
-        error_db = self.scores.nmse_db_without_outliers or self.scores.nmse_db
-        return 0.0 if error_db is None else self.level**2 * 10 ** (error_db / 10)
+        """The error of one response value."""
+        return self.level**2 * 10 ** (self.validation_db / 10)
 
     @cached_property
     def layout(self) -> Layout:
@@ -107,7 +112,9 @@ class Twin:
             own = own.model_copy(
                 update={"frequency_hz": bench.frequency_hz, "tones_hz": bench.tones_hz}
             )
-        own.require_same(bench, "the twin")
+        assumed = self.provenance.get("assumed")
+        what = f"the twin (whose file did not give {', '.join(assumed)})" if assumed else "the twin"
+        own.require_same(bench, what)
         if own == self.model.layout:
             return self
         model = models.build(own, self.model.family, self.model.options)
@@ -132,9 +139,16 @@ class Twin:
         save_tensors(Path(folder) / FILE_NAME, "twin", tensors, description)
 
 
+def latest(folder: str | Path, name: str = FILE_NAME) -> Path:
+    """The run's folder or, if it recalibrated, the newest subfolder that holds the file `name`."""
+    numbered = Path(folder).glob(f"{RECALIBRATION}[0-9]*/{name}")
+    folders = sorted((path.parent for path in numbered), key=lambda p: (len(p.name), p.name))
+    return folders[-1] if folders else Path(folder)
+
+
 def load_twin(folder: str | Path, device: str = "cpu") -> Twin:
-    """The twin in the folder that `calibrate`, `fit`, `train` or `run` wrote."""
-    path = Path(folder) / FILE_NAME
+    """The newest twin in the folder that `calibrate`, `fit`, `train` or `run` wrote."""
+    path = latest(folder) / FILE_NAME
     if not path.is_file():
         raise InputError(f"{folder}: no twin here (there is no {FILE_NAME})")
     groups, stored = load_tensors(path, "twin")

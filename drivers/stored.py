@@ -1,5 +1,6 @@
 """Stored files: the header that lets later releases open them, and writing them whole."""
 
+import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -50,3 +51,9 @@ def write_new(path: Path, content: bytes) -> None:
         raise InputError(f"{path} exists, and results are never overwritten")
     path.parent.mkdir(parents=True, exist_ok=True)
     write_whole(path, content)
+
+
+def to_json(value: Any, indent: int | None = None) -> str:
+    """Strict JSON. A number that is not finite becomes null, and a path its text."""
+    loose = json.dumps(value, default=lambda v: v.tolist() if hasattr(v, "tolist") else str(v))
+    return json.dumps(json.loads(loose, parse_constant=lambda _: None), indent=indent)

@@ -46,17 +46,21 @@ class Case:
         return hil.Bench(document, changes | self.changes, opening=opening)
 
 
+def _truth(case: Case, seed: int, after_s: float) -> calibration.Measurements:
+    with case.bench(seed, -300, "truth") as bench:
+        bench.clock.sleep(after_s)
+        return hil.sound(bench, bench.layout.random_codes(_TRUTH_PATTERNS, stream(seed, "truth")))
+
+
 def measure(case: Case, seeds: Iterable[int], _: Path) -> Iterator[Row]:
     """Each seed's error on patterns that the fit never saw."""
     for seed in seeds:
-        with case.bench(seed, -300, "truth") as bench:
-            truth = hil.sound(
-                bench, bench.layout.random_codes(_TRUTH_PATTERNS, stream(seed, "truth"))
-            )
-        noise_db = float(10 * np.log10(truth.response.var(0).mean())) - case.snr_db
+        noise_db = float(10 * np.log10(_truth(case, seed, 0).response.var(0).mean())) - case.snr_db
         with case.bench(seed, noise_db, "probes") as bench:
             settings = CalibrationSettings(probes=case.probes)
             probes = sound_to_floor(bench, settings, seed, surveys=False).measurements
+        # The room drifts while it is sounded, and a static twin describes it halfway through.
+        truth = _truth(case, seed, bench.elapsed_s * (1 - _TRUTH_PATTERNS / case.probes) / 2)
         if case.power_only:
             probes = replace(probes, response=np.abs(probes.response), phase="power")
         started_s, cpu_s = time.perf_counter(), time.process_time()

@@ -88,9 +88,9 @@ def trainers(scratch: Path) -> Iterator[Row]:
             yield {"trainer": name, "accuracy": score(system, air, plan).value}
         ladder = [
             *(("fine-tune", steps, False) for steps in (25, 50)),
-            *(("physics-aware", steps, False) for steps in (25, 50)),
-            *(("spsa", steps, False) for steps in (25, 50)),
-            *(("spsa", steps, True) for steps in (250, 500, 1000)),
+            *(("physics-aware", steps, False) for steps in (25, 50, 100)),
+            *(("spsa", steps, False) for steps in (50, 100, 200)),
+            *(("spsa", steps, True) for steps in (500, 1000)),
         ]
         for trainer, steps, surfaces_only in ladder:
             trained = copy.deepcopy(system)

@@ -34,7 +34,7 @@ def survey_sizes(patterns: int) -> list[int]:
 def survey(
     measurements: Measurements, model: ModelName = "auto", seed: int = 0, device: str = "cpu"
 ) -> tuple[float, float | None]:
-    """A quick fit to the middle tone: its validation error and the noise floor, in dB."""
+    """A quick fit to one tone: its validation error and the noise floor, in dB."""
     with quietly():
         contest = _on_one_tone(measurements, model, seed, device, _SURVEY_EFFORT)
     return contest.best.error_db, contest.floor_db
@@ -81,7 +81,9 @@ def fit(
     fitted = contest.finish(winner)
     wrong = _outliers(fitted, measurements)
     notes = contest.coverage.notes if start is None else []
-    if winner.error_db > _POOR_DB:
+    errors = _held_out_errors(fitted, measurements, wrong)
+    scored_db = errors.get("nmse_db_without_outliers", errors.get("nmse_db", winner.error_db))
+    if max(winner.error_db, scored_db) > _POOR_DB:
         notes.append(
             "The twin explains little of how the response varies. The probes are too few or too "
             "noisy, or the surface does not move the channel."
@@ -97,15 +99,23 @@ def fit(
         geometry=scoring.geometry(fitted),
         notes=tuple(notes),
         outliers=int(wrong.sum()),
-        **_held_out_errors(fitted, measurements, wrong),
+        **errors,
     )
     return Twin(fitted, scores, _references(measurements, wrong))
+
+
+def _leading_tone(measurements: Measurements) -> int:
+    """The tone nearest the middle that is not in a fade."""
+    trained = parts(measurements.patterns)[measurements.pattern] == Part.TRAIN
+    spread = np.abs(measurements.response[trained]).var(0).sum((1, 2))
+    strong = np.flatnonzero(spread >= spread.max() / 2)
+    return int(strong[np.abs(strong - len(spread) // 2).argmin()])
 
 
 def _on_one_tone(
     measurements: Measurements, model: ModelName, seed: int, device: str, effort: float
 ) -> Contest:
-    contest = Contest(measurements.tone(measurements.layout.tones // 2), seed, device, effort)
+    contest = Contest(measurements.tone(_leading_tone(measurements)), seed, device, effort)
     contest.enter_affine(model)
     contest.enter_networks(model)
     if not contest.entries:
@@ -121,8 +131,7 @@ def _updated(measurements: Measurements, start: Twin, seed: int, device: str) ->
 
 
 def _still_good(contest: Contest, start: Twin | None) -> bool:
-    before_db = start.scores.nmse_db if start else None
-    return before_db is not None and contest.best.error_db < before_db + _STILL_GOOD_DB
+    return start is not None and contest.best.error_db < start.validation_db + _STILL_GOOD_DB
 
 
 def _is_held_out(measurements: Measurements) -> np.ndarray:

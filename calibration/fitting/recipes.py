@@ -64,7 +64,7 @@ def recipes(layout: Layout, values: int, groups: int) -> dict[str, Recipe]:
     first = Stage(
         COUPLING | table | {"direct", "out"} | (CELLS if table else set()), 200, 1, end=0.1
     )
-    stages = (split, Stage(everything, 600, 2))
+    stages = (split, Stage(everything, 1000, 2))
     found["offset coupling"] = Recipe(
         "offset", (*opening, first), stages, replace(finish, rate=0.7)
     )

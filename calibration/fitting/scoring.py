@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from scipy.ndimage import median_filter
 
-from calibration.fitting.data import aligned
+from calibration.fitting.data import aligned, outliers, row_power
 from calibration.measurements import Measurements, Phase
 from calibration.models import Model, Network
 from calibration.models.nominal import has_geometry, nominal_model
@@ -51,7 +51,9 @@ def noise_floor_db(measurements: Measurements) -> float | None:
         return None
     response, phase = measurements.response, measurements.phase
     earlier = response[first[measurements.pattern[again]]]
-    scatter = np.mean(np.abs(comparable(response[again], earlier, phase) - earlier) ** 2) / 2
+    errors = row_power(torch.tensor(comparable(response[again], earlier, phase) - earlier)) / 2
+    weaker = row_power(torch.tensor(earlier)).minimum(row_power(torch.tensor(response[again])))
+    scatter = float(errors[~outliers(errors, weaker)].mean().nan_to_num(float(errors.mean())))
     return decibels(scatter / max(_spread(response[first], phase), 1e-30))
 
 

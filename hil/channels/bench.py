@@ -24,6 +24,8 @@ from hil.sounding.probes import NO_EFFECT
 
 STALE_DB = -22.0
 _STALE_MARGIN_DB = 4.0
+_GROSS_DB = -10.0
+_OVER_FLOOR_DB = 6.0
 _CANDIDATES = 2
 _MAX_POWER = 1.05
 
@@ -35,11 +37,17 @@ class Verdict:
     nmse_db: float
     calibrated_nmse_db: float  # on the same patterns, when the twin was fitted
     change_db: float  # of the bench since then
+    noise_floor_db: float | None
     probes: int
 
     def stale(self, limit_db: float = STALE_DB) -> bool:
-        """Whether the error has grown clearly, and past `limit_db`."""
-        return self.nmse_db > max(limit_db, self.calibrated_nmse_db + _STALE_MARGIN_DB)
+        """Whether the error has grown clearly and past `limit_db`, or the bench changed grossly.
+
+        The second catches drift under a twin that was too poor to get much worse.
+        """
+        gross_db = max(_GROSS_DB, limit_db, (self.noise_floor_db or -np.inf) + _OVER_FLOOR_DB)
+        worse = self.nmse_db > max(limit_db, self.calibrated_nmse_db + _STALE_MARGIN_DB)
+        return worse or self.change_db > gross_db
 
 
 class BenchChannel:
@@ -57,6 +65,7 @@ class BenchChannel:
         self.faint = (
             0  # responses that were too weak to measure, and stand at the limit of detection
         )
+        self.true_level = False  # `response` keeps the magnitudes as received, not as calibrated
         self.verdict = self.verify()
 
     @property
@@ -87,14 +96,18 @@ class BenchChannel:
             np.abs(before) ** 2
         ):
             raise RunError(NO_EFFECT)
+        if (silent := np.argwhere((before.var(0) == 0) | (now.var(0) == 0))).size:
+            raise RunError(f"nothing varies at (tone, rx, tx) {silent[0].tolist()}: a port is dead")
         self.anchor, change = match_opening(before, now, self.coherent)
         # The reference patterns' responses as the bench now gives them, in the twin's terms.
         self.references[audible] = now = (now / self.anchor.gains).astype(np.complex64)
         predicted = self.twin.model.predict(stored.codes)
         return Verdict(
             nmse_db(now, predicted, phase),
-            nmse_db(stored.response, predicted, phase),
+            # With few probes, some references were fitted, and their error would flatter.
+            max(nmse_db(stored.response, predicted, phase), self.twin.validation_db),
             decibels(change),
+            self.twin.scores.noise_floor_db,
             len(readings),
         )
 
@@ -121,10 +134,10 @@ class BenchChannel:
         codes = _batch(states, max(len(state.response) for state in states.values()))
         shots = (Shot(take(codes, index)) for index in range(count(codes)))
         limit = np.sqrt(self._noise_power[:, None] * 10 ** (self.bench.file.link.min_snr_db / 10))
-        responses = []
+        gains, responses = np.sign(self.anchor.gains) if self.true_level else self.anchor.gains, []
         for reading in self._run(shots, count(codes), True):
             self.faint += reading is None
-            responses.append((reading.response if reading else limit) / self.anchor.gains)
+            responses.append((reading.response if reading else limit + 0j) / gains)
         device = next(iter(states.values())).response.device
         return torch.tensor(np.array(responses), dtype=torch.complex64, device=device)
 

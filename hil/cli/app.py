@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import json
 import logging
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -19,6 +18,7 @@ from rich.text import Text
 from drivers.errors import InputError, MetahilError
 from drivers.progress import console, log
 from drivers.settings import Settings
+from drivers.stored import to_json
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -61,7 +61,7 @@ class Output:
     def show(self) -> None:
         """Print to stdout. Users' text is never read as markup."""
         if _as_json.get():
-            print(json.dumps(self.data, default=str), flush=True)
+            print(to_json(self.data), flush=True)
             return
         screen = Console(highlight=False)
         for heading, rows in self.tables.items():

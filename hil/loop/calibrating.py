@@ -6,6 +6,7 @@ import numpy as np
 
 from calibration.fitting.data import Part, parts
 from calibration.fitting.scoring import comparable, influence, magnitudes_only
+from calibration.measurements import FILE_NAME as MEASUREMENTS_FILE
 from calibration.measurements import Measurements
 from calibration.twin import FILE_NAME as TWIN_FILE
 from calibration.twin import Twin, load_twin
@@ -28,7 +29,9 @@ def calibrate_into(
 ) -> Twin:
     """Open the bench, calibrate it, and store the probes and the twin, unless that is done."""
     if (run.path / TWIN_FILE).exists():
-        return load_twin(run.path, device)
+        twin = load_twin(run.path, device)
+        keep_twin(run, twin, Measurements.load(run.path / MEASUREMENTS_FILE))
+        return twin
     with bench:
         run.metrics["provenance"] = bench.provenance
         run.note_devices("calibrate", bench.identities)

@@ -10,7 +10,7 @@ from calibration import twin as twin_files
 from calibration.fitting.coverage import require_enough
 from calibration.fitting.fit import fit as fit_twin
 from calibration.formats import FileOptions, read_measurements
-from calibration.twin import Twin, load_twin
+from calibration.twin import Twin, latest, load_twin
 from drivers.errors import InputError
 from drivers.progress import log
 from drivers.settings import parse
@@ -186,27 +186,27 @@ def infer(
     stored = earlier.record["experiment"]
     document = config.Document(stored["settings"], stored["name"], Path(stored["folder"]))
     document = document.changed({"experiment.start": None})  # the stored model has all of it
-    has_twin = (earlier.path / twin_files.FILE_NAME).is_file()
+    has_twin, source = "twin" in earlier.metrics, latest(trained, MODEL_FILE)
     if has_twin != (bench is not None):
         raise InputError(
             f"{trained} was trained for a bench; name it with --bench"
             if has_twin
             else f"{trained} was trained on a fading model, not for a bench"
         )
-    plan = Plan.make(document, bench, overrides, data_dir, device, trained if has_twin else None)
+    plan = Plan.make(document, bench, overrides, data_dir, device, source if has_twin else None)
     twin = plan.twin
     models = untrained(plan, twin)
-    models.load(earlier.path)
+    models.load(source)
     with Run.recording(
         out, "infer", stored["name"], plan.settings() | _origin(trained), resume
     ) as result:
         if result.done:
             return _reported(result)
         if twin:
-            _inherit_twin(result, twin, earlier.path)
+            _inherit_twin(result, twin, source)
             _announce(result, plan, calibrates=False, trains=False)
         result.metrics |= {key: earlier.metrics[key] for key in ("training", "model")}
-        result.details["loss"] = earlier.details["loss"]
+        result.details["loss"] = earlier.details.get("loss", {})
         if not (result.path / MODEL_FILE).exists():
             models.save(result.path)
         note_models(result, plan, models, twin)
@@ -240,7 +240,7 @@ def _announce(result: Run, plan: Plan, calibrates: bool, trains: bool = True) ->
 
 def _inherit_twin(result: Run, twin: Twin, source: Path) -> None:
     """Copy a twin and its probes, so that the new folder stands alone."""
-    probes = source / measurement_files.FILE_NAME
+    probes = latest(source) / measurement_files.FILE_NAME
     measurements = None
     if probes.is_file():
         write_whole(result.path / probes.name, probes.read_bytes())
@@ -252,7 +252,7 @@ def _origin(folder: Folder | None) -> dict[str, Any]:
     """The stored twin and model that a run starts from, by their content."""
     if folder is None:
         return {"from": None}
-    files = (Path(folder) / name for name in (twin_files.FILE_NAME, MODEL_FILE))
+    files = (latest(folder, name) / name for name in (twin_files.FILE_NAME, MODEL_FILE))
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in files if path.is_file()))
     return {"from": {"folder": str(folder), "sha256": digest.hexdigest()}}
 

@@ -1,19 +1,20 @@
 """The inference stage: the test set through the air, with the twin checked as it goes."""
 
 from dataclasses import asdict, replace
+from pathlib import Path
 
 from torch import Tensor
 
 from calibration.fitting.coverage import MIN_PATTERNS
-from calibration.twin import Twin
+from calibration.twin import RECALIBRATION, Twin
 from drivers.errors import RunError
 from drivers.progress import log, progress
 from hil.bench import Bench
 from hil.channels.bench import BenchChannel, Verdict
 from hil.link.radio import RadioLink
-from hil.loop.calibrating import note_bench_use
+from hil.loop.calibrating import keep_twin, note_bench_use
 from hil.loop.plan import Plan
-from hil.loop.scoring import Tap, answer, note_score, score, score_controls, spans
+from hil.loop.scoring import Tap, answer, controls, note_score, score, score_control, spans
 from hil.loop.training import (
     adapt_on_bench,
     checkpoint,
@@ -28,6 +29,7 @@ from hil.systems.tally import Tally
 from hil.training.checkpoint import Checkpoint
 
 RECALIBRATION_SHARE = 0.4  # of the first calibration's probes
+_MUCH_WORSE_DB = 4.0  # an update this far behind the old twin gives way to a whole calibration
 
 
 def infer_into(run: Run, plan: Plan, models: Models, twin: Twin | None) -> None:
@@ -38,18 +40,10 @@ def infer_into(run: Run, plan: Plan, models: Models, twin: Twin | None) -> None:
         with plan.open_bench("infer") as bench:
             run.metrics["provenance"] = bench.provenance
             run.note_devices("infer", bench.identities)
-            _set_aside_recalibrations(run)
             _OnBench(run, plan, models, twin, bench).infer()
         note_bench_use(run, "infer", bench)
     run.save()
     forget_checkpoints(run)
-
-
-def _set_aside_recalibrations(run: Run) -> None:
-    """Keep an interrupted attempt's recalibrations apart. This one checks the bench afresh."""
-    for folder in run.path.glob("recalibration-*"):
-        folder.rename(run.path / f"interrupted-{len(run.record.get('resumed', ()))}-{folder.name}")
-        forget_checkpoints(run)
 
 
 def _on_fading(run: Run, plan: Plan, models: Models) -> None:
@@ -59,7 +53,8 @@ def _on_fading(run: Run, plan: Plan, models: Models) -> None:
     with progress("Testing", len(spans(plan))) as tick:
         _note_main(run, models, score(system, tap, plan, tick=tick))
     tap.note(run, plan, channel.noise_power)
-    score_controls(run, models.systems, system, channel, plan)
+    for name in controls(plan):
+        score_control(run, name, models, channel, plan)
 
 
 def _note_main(run: Run, models: Models, tally: Tally) -> None:
@@ -73,7 +68,8 @@ class _OnBench:
     def __init__(self, run: Run, plan: Plan, models: Models, twin: Twin, bench: Bench) -> None:
         self._run, self._plan, self._bench = run, plan, bench
         self._settings = plan.experiment.file.inference
-        self._first_probes = twin.scores.probes
+        updated = twin.scores.model.endswith("updated")
+        self._full_probes = round(twin.scores.probes / (RECALIBRATION_SHARE if updated else 1))
         self._drift = run.metrics["drift"] = {"checks": [], "recalibrations": [], "stale": False}
         self._use(models, twin)
 
@@ -99,13 +95,22 @@ class _OnBench:
                             self._saved(done).offer(kept.copy, force=True)
                             done += 1
                     pending, checked_s = [], self._bench.elapsed_s
-        run, air, systems = self._run, self._air, self._models.systems
+        run = self._run
         _note_main(run, self._models, tally)
-        self._tap.note(run, self._plan, air.noise_power)
-        run.metrics["link"] = {"coherence": air.session.path.coherence, "faint_readings": air.faint}
-        score_controls(run, systems, systems[MAIN], air, self._plan)
-        run.metrics["link"]["retaken_shots"] = air.session.retaken
-        if isinstance(link := air.session.link, RadioLink):
+        self._tap.note(run, self._plan, self._air.noise_power)
+        run.metrics["link"] = {"faint_readings": self._air.faint}
+        run.save()
+        for name in controls(self._plan):
+            # Drift would harm a control alone, and so flatter the figure that it is set against.
+            score_control(run, name, self._models, self._air, self._plan)
+            while name != "scrambled" and not self._still_true(self._air.verify()):
+                score_control(run, name, self._models, self._air, self._plan)
+        session = self._air.session
+        run.metrics["link"] |= {
+            "coherence": session.path.coherence,
+            "retaken_shots": session.retaken,
+        }
+        if isinstance(link := session.link, RadioLink):
             run.metrics["link"] |= {
                 "carrier_offset_hz": link.offset_hz,
                 "frames": dict(link.counts),
@@ -118,6 +123,7 @@ class _OnBench:
         if models.references is not None:
             twin = replace(twin, references=replace(twin.references, response=models.references))
         self._models, self._air = models, BenchChannel(self._bench, twin)
+        self._air.true_level = not self._plan.experiment.system.sends_symbols
         self._tap = Tap(self._air)
 
     def _still_true(self, verdict: Verdict) -> bool:
@@ -129,31 +135,39 @@ class _OnBench:
         if not self._settings.max_recalibrations:
             self._drift["stale"] = True
             return True
-        if len(self._drift["recalibrations"]) == self._settings.max_recalibrations:
+        if len(self._drift["recalibrations"]) >= self._settings.max_recalibrations:
             raise RunError("the bench keeps drifting faster than it can be calibrated")
         self._recalibrate()
         return False
 
     def _recalibrate(self) -> None:
-        run, plan, experiment = self._run, self._plan, self._plan.experiment
-        number = len(self._drift["recalibrations"]) + 1
-        folder = run.path / f"recalibration-{number}"
-        folder.mkdir()
-        probes = max(MIN_PATTERNS, round(RECALIBRATION_SHARE * self._first_probes))
-        twin, _ = calibrate_bench(
-            self._bench,
-            experiment.file.calibration.model_copy(update={"probes": probes}),
-            experiment.seed + number,
-            plan.device,
-            folder=folder,
-            start=self._air.twin,
-        )
-        twin.save(folder)
-        facts = {"folder": folder.name, "probes": probes, "nmse_db": twin.scores.nmse_db}
-        self._drift["recalibrations"].append(facts)
+        run, plan, old = self._run, self._plan, self._air.twin
+        twin, folder = self._calibrate(old, round(RECALIBRATION_SHARE * self._full_probes))
+        if twin.validation_db > max(old.validation_db + _MUCH_WORSE_DB, self._settings.stale_db):
+            twin, folder = self._calibrate(None, self._full_probes)
         models = train_models(run, plan, twin)
-        if experiment.file.training.trainer != "twin":
+        if plan.experiment.file.training.trainer != "twin":
             adapt_on_bench(run, plan, models, BenchChannel(self._bench, twin))
         models.save(folder)
         note_models(run, plan, models, twin)
         self._use(models, twin)
+
+    def _calibrate(self, start: Twin | None, probes: int) -> tuple[Twin, Path]:
+        run, experiment, events = self._run, self._plan.experiment, self._drift["recalibrations"]
+        folder = run.path / f"{RECALIBRATION}{len(events) + 1}"
+        folder.mkdir()
+        twin, sounding = calibrate_bench(
+            self._bench,
+            experiment.file.calibration.model_copy(update={"probes": max(MIN_PATTERNS, probes)}),
+            experiment.seed + len(events) + 1,
+            self._plan.device,
+            folder=folder,
+            start=start,
+        )
+        twin.save(folder)
+        before_db = run.metrics["twin"]["nmse_db"]
+        events.append(
+            {"folder": folder.name, "probes": twin.scores.probes, "old_nmse_db": before_db}
+        )
+        keep_twin(run, twin, sounding.measurements)
+        return twin, folder

@@ -14,6 +14,7 @@ from drivers.seeds import stream
 from hil.channels.seam import Channel, Knows, symbol_power
 from hil.loop.plan import Plan
 from hil.runs.folder import Run
+from hil.runs.models import MAIN, Models
 from hil.systems import System
 from hil.systems.tally import Tally
 
@@ -86,20 +87,21 @@ def score(
     return tally
 
 
-def score_controls(
-    run: Run, systems: dict[str, System], main: System, channel: Channel, plan: Plan
-) -> None:
-    """Record each control that the experiment asks for."""
-    draws = plan.experiment.file.inference.scrambled_draws
-    for name in plan.experiment.comparisons:
-        if name == "digital":
-            continue
-        passes, tally = (draws if name == "scrambled" else 1), main.tally()
-        variants = _scrambled(main, draws, plan) if name == "scrambled" else [systems[name]]
-        with progress(f"Control: {name}", passes * len(spans(plan))) as tick:
-            for system in variants:
-                score(system, channel, plan, tally, tick)
-        note_score(run, main, name, tally, passes)
+def controls(plan: Plan) -> list[str]:
+    """The controls that the experiment asks for. `scrambled`, which needs no twin, is last."""
+    names = [name for name in plan.experiment.comparisons if name != "digital"]
+    return sorted(names, key=lambda name: name == "scrambled")
+
+
+def score_control(run: Run, name: str, models: Models, channel: Channel, plan: Plan) -> None:
+    """Record one control."""
+    main, draws = models.systems[MAIN], plan.experiment.file.inference.scrambled_draws
+    passes, tally = (draws if name == "scrambled" else 1), main.tally()
+    variants = _scrambled(main, draws, plan) if name == "scrambled" else [models.systems[name]]
+    with progress(f"Control: {name}", passes * len(spans(plan))) as tick:
+        for system in variants:
+            score(system, channel, plan, tally, tick)
+    note_score(run, main, name, tally, passes)
 
 
 def _scrambled(system: System, draws: int, plan: Plan) -> Iterator[System]:

@@ -130,7 +130,7 @@ def _bench(metrics: dict[str, Any]) -> Rows:
     for effort in metrics.get("training", ()):
         cost = f"{effort['surface_writes']:,} writes, {effort['bench_time_s']:.1f} s of bench time"
         rows.append((f"trainer: {effort['trainer']}", f"{effort['steps']:,} steps, {cost}"))
-    if link:
+    if "coherence" in link:
         rows.append(("coherence", link["coherence"]))
     if "frames" in link:
         rows.append(("frames", ", ".join(f"{n:,} {name}" for name, n in link["frames"].items())))

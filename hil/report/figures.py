@@ -39,7 +39,7 @@ def figures(run: Run) -> Iterator[tuple[str, Figure]]:
         yield "Twin against measurement, on held-out patterns", _agreement(twin["held_out"])
     if len(metrics.get("twin", {}).get("curve", ())) > 1:
         yield (
-            "Twin error against probes (middle tone, validation patterns)",
+            "Twin error against probes (one tone, validation patterns)",
             _curve(metrics["twin"]),
         )
     for name, states in details.get("phases_deg", {}).items():

@@ -4,15 +4,16 @@ import itertools
 import json
 import platform
 import re
+import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from drivers.errors import InputError
-from drivers.stored import check_header, header, write_whole
+from drivers.stored import check_header, header, to_json, write_whole
 from hil.runs.resuming import require_same_devices, require_same_settings
 
 RUN_FILE = "run.json"
@@ -40,7 +41,10 @@ def new_folder(out: str | Path | None, name: str) -> Path:
     """`out`, or a new dated folder under `runs/`."""
     check_free(out)
     if out is not None:
-        Path(out).mkdir(parents=True, exist_ok=True)
+        try:
+            Path(out).mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"cannot make the output folder {out}: {error.strerror}") from error
         return Path(out)
     stem = f"{datetime.now():%Y%m%d-%H%M%S}-{re.sub(r'[^A-Za-z0-9_-]+', '-', Path(name).stem)}"
     for attempt in itertools.count(1):
@@ -69,7 +73,9 @@ class Run:
             raise InputError(f"{path}: not a run folder (there is no {RUN_FILE})")
         run = cls(path, _read(path / RUN_FILE))
         check_header(run.record, "run", path / RUN_FILE)
-        run.metrics, run.details = _read(path / "metrics.json"), _read(path / "details.json")
+        run.metrics = _read(path / "metrics.json")
+        with suppress(InputError):  # they only feed the plots
+            run.details = _read(path / "details.json")
         return run
 
     @classmethod
@@ -87,7 +93,7 @@ class Run:
         It is new, or with `resume` the one in `out`, which must have the same settings.
         """
         now = datetime.now(UTC).isoformat(timespec="seconds")
-        asked = json.loads(json.dumps({"command": command, **settings}, default=str))
+        asked = json.loads(to_json({"command": command, **settings}))
         if resume and out and (Path(out) / RUN_FILE).is_file():
             run = cls.open(out)
             require_same_settings(run.record, asked, str(out))
@@ -96,6 +102,10 @@ class Run:
                 return
             run.record.setdefault("resumed", []).append(now)
             run.record.pop("error", None)
+            # The next attempt starts from the first twin, and checks the bench afresh.
+            for folder in run.path.glob("recalibration-*"):
+                folder.rename(run.path / f"interrupted-{len(run.record['resumed'])}-{folder.name}")
+                shutil.rmtree(run.path / "checkpoints", ignore_errors=True)
         else:
             versions = {"python": platform.python_version(), **{n: version(n) for n in _LIBRARIES}}
             begun = {"name": name, "started": now, "versions": versions, "devices": {}}
@@ -138,7 +148,7 @@ class Run:
         """Write the three files, the record last, since it is what makes the folder a run."""
         parts = {"details.json": self.details, "metrics.json": self.metrics, RUN_FILE: self.record}
         for name, content in parts.items():
-            text = json.dumps(content, indent=None if content is self.details else 2, default=str)
+            text = to_json(content, indent=None if content is self.details else 2)
             write_whole(self.path / name, text.encode())
 
 

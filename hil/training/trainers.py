@@ -19,6 +19,7 @@ from hil.training.checkpoint import Checkpoint, Descent
 from hil.training.settings import TrainingSettings
 
 _BENCH_RATE = 0.5  # of the digital learning rate: the bench steps start from a trained model
+_WRONG_TWIN_RATE = 0.1  # a wrong gradient would churn the codes faster than a decoder can follow
 
 
 @dataclass(frozen=True)
@@ -102,9 +103,10 @@ def train_on_bench(
                 )
             else:
                 method = gradient.backpropagation(system, air)
-            gentler = settings.model_copy(
-                update={"learning_rate": settings.learning_rate * _BENCH_RATE}
-            )
+            rates = {"learning_rate": settings.learning_rate * _BENCH_RATE}
+            if trainer == "physics-aware" and list(system.receiver_parameters()):
+                rates["surface_learning_rate"] = settings.surface_learning_rate * _WRONG_TWIN_RATE
+            gentler = settings.model_copy(update=rates)
             saved = Descent(checkpoint) if checkpoint else None
             loss = gradient.descend(
                 system, method, split, steps, gentler, title, settings.surfaces_only, saved

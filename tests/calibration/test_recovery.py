@@ -134,3 +134,18 @@ def test_a_stack_with_its_gaps_and_stuck_cells():
     assert twin.scores.geometry["sim"]["gaps_m"] == pytest.approx(true_gaps_m, abs=1e-3)
     stuck = np.argwhere(truth.stuck.reshape(3, 6, 6)).tolist()
     assert [list(cell) for cell in twin.scores.stuck_cells["sim"]] == stuck
+
+
+def test_a_dead_middle_tone_does_not_choose_the_model():
+    truth = Multiport(layout(tones=3, ris=spec(bits=2)), table=np.array([1, 0.3j, -0.8, 0.5 - 1j]))
+    probes = sounded(truth, 200)
+    probes.response[:, 1] = 0
+    assert fit(probes, "uncoupled").scores.nmse_db < -30
+
+
+def test_one_glitch_does_not_move_the_noise_floor():
+    truth = Multiport(layout())
+    codes = truth.layout.random_codes(100, np.random.default_rng(0))["ris"]
+    probes = sounded(truth, 0, codes={"ris": np.concatenate([codes, codes[:20]])})
+    probes.response[105] *= 30
+    assert fit(probes, "affine").scores.noise_floor_db == pytest.approx(-40, abs=1.5)

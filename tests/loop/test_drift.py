@@ -45,3 +45,22 @@ def test_a_move_between_bursts_is_found_and_those_bursts_are_sent_again(first, t
     assert sum(map(sum, run.details["confusion"])) == 450
     assert Measurements.load(tmp_path / "recalibration-1" / "measurements.h5").patterns <= 75
     assert load_twin(tmp_path / "recalibration-1").scores.model == "offset coupling, updated"
+    assert run["twin"]["model"] == load_twin(tmp_path).scores.model == "offset coupling, updated"
+    again = hil.infer(tmp_path, SMALL_BENCH, overrides=MOVED, out=tmp_path.with_name("reused"))
+    assert not again["drift"]["recalibrations"]
+
+
+def test_a_move_during_a_control_does_not_count_against_it(small_run, tmp_path):
+    after_main_s = small_run["drift"]["checks"][2]["time_s"] + 0.001
+    settings = MOVED | {"simulation.room.move_after_s": after_main_s}
+    run = hil.infer(small_run.path, SMALL_BENCH, overrides=settings, out=tmp_path)
+    assert run["drift"]["recalibrations"]
+    assert run["accuracy"]["over_the_air"] == small_run["accuracy"]["over_the_air"]
+    assert run["accuracy"]["fixed_surface"] > 0.9
+
+
+def test_another_room_is_stale_even_for_a_useless_twin(tmp_path):
+    twin = hil.calibrate(SMALL_BENCH, 20, overrides={"calibration.model": "affine"}, out=tmp_path)
+    assert "explains little" in " ".join(twin["twin"]["notes"])
+    assert not hil.verify(tmp_path, SMALL_BENCH)["stale"]
+    assert hil.verify(tmp_path, SMALL_BENCH, overrides={"simulation.seed": 5})["stale"]

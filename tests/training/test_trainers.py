@@ -132,3 +132,14 @@ def test_the_bench_enforces_the_power_limit(air):
     states = states_of(air.layout.random_codes(1, np.random.default_rng(0)), air.layout)
     with pytest.raises(InputError, match="mean power is 2"):
         air(states, torch.ones(1, 4, 2, 2, dtype=torch.complex64))
+
+
+def test_focus_reports_the_power_that_was_received(small_run, tmp_path):
+    def power_db(gain_db):
+        settings = {"radios.sdr.tx_gain_db": gain_db, "experiment.controls": []}
+        settings |= {"training.epochs": 50, "training.polish_sweeps": 0}
+        out = tmp_path / str(gain_db)
+        run = hil.run("focus", SMALL_BENCH, twin=small_run.path, overrides=settings, out=out)
+        return run["power_db"]["over_the_air"]
+
+    assert power_db(-15) - power_db(-25) == pytest.approx(10, abs=0.3)
