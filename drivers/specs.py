@@ -83,6 +83,9 @@ class SurfaceSpec(Settings):
             array = np.asarray(codes)
         except ValueError as error:
             raise InputError("codes must be a rectangular array") from error
+        plain = not batch and array.dtype == np.uint8 and array.shape == self.shape
+        if plain and array.item(array.argmax()) < self.levels:  # quicker than max, for each probe
+            return array.copy()
         lead = array.shape[: int(batch)]
         if self.layers == 1 and array.shape[len(lead) :] == self.shape[1:]:
             array = array.reshape(*lead, *self.shape)

@@ -189,7 +189,7 @@ class Bench:
         return {
             name: array
             for name, array in codes.items()
-            if name not in self._held or not np.array_equal(self._held[name], array)
+            if name not in self._held or self._held[name].tobytes() != array.tobytes()
         }
 
     def _build(self, opening: str, room: Room | None) -> dict[str, Device]:
