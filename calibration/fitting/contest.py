@@ -10,7 +10,7 @@ from torch import Tensor
 from calibration.fitting import starts
 from calibration.fitting.coverage import coverage
 from calibration.fitting.data import Data, Part, parts, robust_mean
-from calibration.fitting.descent import LINKS, Stage, descend
+from calibration.fitting.descent import COUPLING, LINKS, Stage, descend
 from calibration.fitting.linear import fit_affine
 from calibration.fitting.recipes import MAX_FIELDS, ModelName, Recipe, batch_size, recipes
 from calibration.fitting.scoring import decibels, noise_floor_db
@@ -133,7 +133,14 @@ class Contest:
         if isinstance(model, Network):
             centres = {key: value.clone() for key, value in model.named_parameters()}
             orders = model.options["orders"]
-            stages = [Stage(LINKS, 300, orders, 1.5, 0.2), Stage(LINKS, 300, orders, 0.3)]
+            # The links have moved about as far as the old model is now wrong.
+            first = Stage(
+                LINKS, 300, orders, 1.5, 0.2, reach=min(1.0, 10 ** (self._error_db(model) / 20))
+            )
+            # Part of a single layer's links lives in its coupling terms, which must follow.
+            flat = all(spec.layers == 1 for spec in self.layout.surfaces.values())
+            free = LINKS | COUPLING | {"edge_error"} if flat else LINKS
+            stages = [first, replace(first, free=free, rate=1.0 if flat else 0.3, end=0.0)]
             self.descend(model, stages, f"Updating {name}", centres=centres)
         elif isinstance(model, Affine):
             fit_affine(model, self.train, self.generator, update=True)

@@ -49,6 +49,7 @@ class Stage:
     rate: float = 1.0
     end: float = 0.0
     batch: int = 48
+    reach: float = 1.0  # scales every step and every prior's spread
     bold: frozenset[str] = frozenset()  # these take longer steps under a wider prior
 
 
@@ -71,8 +72,10 @@ def descend(
     free = []
     for name, parameter in model.named_parameters():
         if (kind := name.rpartition(".")[2]) in stage.free and parameter.numel():
-            size, spread = (value * (_BOLD if kind in stage.bold else 1) for value in _TUNING[kind])
-            free.append((parameter.requires_grad_(), size, spread, (centres or {}).get(name, 0.0)))
+            reach = stage.reach * (_BOLD if kind in stage.bold else 1)
+            step_size, width = (value * reach for value in _TUNING[kind])
+            centre = (centres or {}).get(name, 0.0)
+            free.append((parameter.requires_grad_(), step_size, width, centre))
     optimiser = torch.optim.Adam([{"params": [p]} for p, *_ in free], betas=(0.9, 0.99))
     floor = 1e-7 * train.level() ** 2
     order, some = torch.zeros(0), slice(_NOISE_PROBES)

@@ -29,7 +29,7 @@ from hil.systems.tally import Tally
 from hil.training.checkpoint import Checkpoint
 
 RECALIBRATION_SHARE = 0.4  # of the first calibration's probes
-_MUCH_WORSE_DB = 4.0  # an update this far behind the old twin gives way to a whole calibration
+_MUCH_WORSE_DB = 4.0  # an update this far behind the old twin is done again with all the probes
 
 
 def infer_into(run: Run, plan: Plan, models: Models, twin: Twin | None) -> None:
@@ -68,7 +68,7 @@ class _OnBench:
     def __init__(self, run: Run, plan: Plan, models: Models, twin: Twin, bench: Bench) -> None:
         self._run, self._plan, self._bench = run, plan, bench
         self._settings = plan.experiment.file.inference
-        updated = twin.scores.model.endswith("updated")
+        updated = any(name.endswith("updated") for name in twin.scores.candidates)
         self._full_probes = round(twin.scores.probes / (RECALIBRATION_SHARE if updated else 1))
         self._drift = run.metrics["drift"] = {"checks": [], "recalibrations": [], "stale": False}
         self._use(models, twin)
@@ -144,7 +144,7 @@ class _OnBench:
         run, plan, old = self._run, self._plan, self._air.twin
         twin, folder = self._calibrate(old, round(RECALIBRATION_SHARE * self._full_probes))
         if twin.validation_db > max(old.validation_db + _MUCH_WORSE_DB, self._settings.stale_db):
-            twin, folder = self._calibrate(None, self._full_probes)
+            twin, folder = self._calibrate(old, self._full_probes)
         models = train_models(run, plan, twin)
         if plan.experiment.file.training.trainer != "twin":
             adapt_on_bench(run, plan, models, BenchChannel(self._bench, twin))
@@ -152,7 +152,7 @@ class _OnBench:
         note_models(run, plan, models, twin)
         self._use(models, twin)
 
-    def _calibrate(self, start: Twin | None, probes: int) -> tuple[Twin, Path]:
+    def _calibrate(self, start: Twin, probes: int) -> tuple[Twin, Path]:
         run, experiment, events = self._run, self._plan.experiment, self._drift["recalibrations"]
         folder = run.path / f"{RECALIBRATION}{len(events) + 1}"
         folder.mkdir()

@@ -11,7 +11,7 @@ AFFINE_BENCH = {"simulation.surface.coupling_norm": 0, "surfaces.ris.bits": 1}
 
 
 def test_sounding_stops_at_the_noise_floor(tmp_path):
-    settings = AFFINE_BENCH | {"calibration.max_probes": 2000}
+    settings = AFFINE_BENCH | {"calibration.max_probes": 2000, "radios.sdr.tx_gain_db": -35}
     run = hil.calibrate(SMALL_BENCH, overrides=settings, out=tmp_path)
     twin = run["twin"]
     assert run["sounding"]["stopped_at"] == "noise floor"

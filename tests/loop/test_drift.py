@@ -12,7 +12,7 @@ PLAIN = {"experiment.controls": [], "experiment.digital": False, "calibration.mo
 
 @pytest.fixture(scope="module")
 def first(tmp_path_factory):
-    settings = PLAIN | {"calibration.model": "offset coupling", "calibration.probes": 150}
+    settings = PLAIN | {"calibration.model": "offset coupling", "calibration.probes": 300}
     return hil.run(
         SMALL_EXPERIMENT, SMALL_BENCH, overrides=settings, out=tmp_path_factory.mktemp("first")
     )
@@ -43,9 +43,10 @@ def test_a_move_between_bursts_is_found_and_those_bursts_are_sent_again(first, t
     assert len(run["drift"]["recalibrations"]) == 1
     assert run["accuracy"]["over_the_air"] > first["accuracy"]["over_the_air"] - 0.015
     assert sum(map(sum, run.details["confusion"])) == 450
-    assert Measurements.load(tmp_path / "recalibration-1" / "measurements.h5").patterns <= 75
-    assert load_twin(tmp_path / "recalibration-1").scores.model == "offset coupling, updated"
-    assert run["twin"]["model"] == load_twin(tmp_path).scores.model == "offset coupling, updated"
+    assert Measurements.load(tmp_path / "recalibration-1" / "measurements.h5").patterns <= 150
+    assert "offset coupling, updated" in run["twin"]["candidates"]
+    assert run["twin"]["nmse_db"] == load_twin(tmp_path).scores.nmse_db != first["twin"]["nmse_db"]
+    assert run["twin"]["nmse_db"] < -22
     again = hil.infer(tmp_path, SMALL_BENCH, overrides=MOVED, out=tmp_path.with_name("reused"))
     assert not again["drift"]["recalibrations"]
 
