@@ -14,7 +14,7 @@ from calibration.stack import Stack
 from calibration.states import States, SurfaceState, states_of
 from drivers.errors import InputError
 from drivers.layout import Layout
-from drivers.routes import RoutedAntennas
+from drivers.routes import RoutedAntennas, require_facing
 from drivers.seeds import derive, stream
 from drivers.settings import Settings
 from drivers.specs import SurfaceSettings, SurfaceSpec
@@ -51,6 +51,7 @@ class FadingSettings(Settings):
                 f"the fading model's {values:,} field values (cells x layers x antennas) "
                 f"pass the limit of {MAX_FIELD_VALUES:,}"
             )
+        require_facing(layout.routes, layout.surfaces)
         if layout.is_pair:
             if (pairs := math.prod(s.cells for s in layout.surfaces.values())) > MAX_LINK_VALUES:
                 raise InputError(

@@ -107,7 +107,7 @@ class PairModel(nn.Module):
 
 def _root(fields: Tensor) -> Tensor:
     """A square root `[n, ports, ports]` of the fields' Gram matrix, which may be singular."""
-    fields = fields.cdouble()
+    fields = fields.to(torch.complex128)
     gram = fields @ fields.mH
     floor = 1e-12 * gram.detach().abs().max() * torch.eye(gram.shape[-1], device=gram.device)
     return torch.linalg.cholesky_ex(gram + floor).L.cfloat()

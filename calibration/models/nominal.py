@@ -39,8 +39,6 @@ def between(
     step_m = sinks_m - sources_m[:, None]
     distance_m = np.linalg.norm(step_m, axis=-1)
     facing = np.abs((step_m @ first.axes()[0]) * (step_m @ second.axes()[0]))
-    if distance_m.min() < 1e-3 or facing.max() < 1e-12:
-        raise InputError("antennas.routes: surfaces in series must face each other; set position_m")
     amplitude = np.sqrt(facing) / distance_m**2
     if plane:
         line_m = sinks_m.mean(0) - sources_m.mean(0)

@@ -7,8 +7,6 @@ from dataclasses import replace
 from types import TracebackType
 from typing import Any, Self
 
-import numpy as np
-
 from drivers import registry
 from drivers.contracts import (
     Analyzer,
@@ -24,6 +22,7 @@ from drivers.contracts import (
 )
 from drivers.errors import DeviceError, InputError
 from drivers.layout import Codes, CodesLike, Layout
+from drivers.routes import require_facing
 from drivers.settings import naming, parse
 from drivers.signals import deferring_signals, exiting_on_termination
 from drivers.specs import Side, antennas_by_channel
@@ -70,6 +69,7 @@ class Bench:
         with naming(self.name):
             self.layout = self._layout()
             self._check_sizes()
+            require_facing(self.layout.routes, self.layout.surfaces)
             if isinstance(room, TwinRoom):
                 room.require_fit(self.layout)
         self.identities: dict[str, dict[str, str]] = {}

@@ -176,6 +176,7 @@ def _influence(power_db: list[Any], stuck: list[list[int]]) -> Figure:
 
 def _streams(streams: dict[str, Any]) -> Figure:
     figure = _constellations({"points": streams["points"]})
+    figure.set_figheight(3.2)
     for index, axes in enumerate(figure.axes):
         axes.collections[0].set(array=np.array(streams["labels"][index]) % 9, cmap="Set1")
         axes.collections[0].set(facecolor=None, edgecolor="none", clim=(0, 9))

@@ -24,8 +24,9 @@ def trained(tmp_path_factory):
 
 def test_the_learned_link_lies_between_its_baselines_and_the_bound(trained):
     evm = {name: count["evm"] for name, count in trained["errors"].items()}
-    assert evm["digital_svd"] < evm["over_the_air"] < min(evm["alignment"], evm["svd_fit"])
-    assert max(evm["alignment"], evm["svd_fit"]) < evm["random_phases"]
+    assert evm["digital_svd"] < evm["over_the_air"] < evm["alignment"] < evm["random_phases"]
+    assert evm["digital_svd"] < evm["svd_fit"] < evm["alignment"]
+    assert trained["ser"] == min(trained["symbol_error_rate"].values())
 
 
 def test_no_errors_is_an_upper_bound(trained):

@@ -85,3 +85,16 @@ def test_a_calibrated_link_works_where_the_nominal_one_does_not(tmp_path):
 def test_a_bench_has_no_fully_digital_baseline(tmp_path):
     with pytest.raises(InputError, match="needs a fading model"):
         hil.run("sis-bench", overrides={"model.baselines": ["digital_svd"]}, out=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"surfaces.far.position_m": [0, 0, 0]}, "near and far must face each other"),
+        ({"antennas.routes": [["far", "near"]]}, "far and near must face each other"),
+        ({"antennas.tx_m": []}, "surfaces in series need antennas.tx_m"),
+    ],
+)
+def test_a_series_that_cannot_be_fitted_is_refused_before_any_probe(changes, message):
+    with pytest.raises(InputError, match=message):
+        Bench("sim-sis", changes)

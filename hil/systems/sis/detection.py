@@ -36,7 +36,7 @@ class Reception:
         """Estimates of `sent`: each antenna over its gain or, if joint, unbiased linear MMSE."""
         response, received = self.assumed, self.received
         if self.joint:
-            matched = response.mH.cdouble()
+            matched = response.mH.to(torch.complex128)
             gram = matched @ matched.mH
             loaded = gram + (self.noise_power + 1e-9) * _identity(gram)
             weights = torch.linalg.solve_ex(loaded, matched).result.to(response.dtype)

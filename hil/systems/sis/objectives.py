@@ -39,7 +39,8 @@ def spectral_efficiency(reception: Reception) -> Tensor:
     response = reception.assumed
     image = (reception.sent.transpose(1, 2) @ response.mT).transpose(1, 2)
     noise_power = power(reception.received - image).mean() + TINY
-    gram = response.mH.cdouble() @ response.cdouble() / noise_power
+    precise = response.to(torch.complex128)
+    gram = precise.mH @ precise / noise_power
     identity = torch.eye(gram.shape[-1], device=gram.device)
     return torch.linalg.slogdet(identity + gram).logabsdet.mean().float() / math.log(2)
 

@@ -23,7 +23,7 @@ class SisSettings(Settings):
     knowledge: Literal["mean", "pilots"] | None = None
     precoder: bool = False
     combiner: bool = False
-    uses: int = Field(16, ge=1, le=4096)
+    uses: int = Field(16, ge=1, le=1024)
     pilot_repeats: int = Field(2, ge=2, le=64)
     baselines: tuple[Baseline, ...] = ()
 
