@@ -29,7 +29,7 @@ from drivers.specs import Side, antennas_by_channel
 from hil import config
 from hil.bench.file import DEVICE_TABLES, BenchFile
 from hil.bench.lock import owning
-from hil.bench.rehearsal import TwinRoom
+from hil.bench.rehearsal import TwinRoom, twin_room
 from hil.link.frame import frame_samples
 from hil.link.grid import Grid
 
@@ -218,11 +218,8 @@ class Bench:
         if not self.file.simulated:
             return None
         table = self._simulation_table()
-        settings: Any = registry.resolve("simulation", table, self.name, "simulation")[1]
-        if settings.twin is None:
-            return None
-        with naming(f"{self.name}: simulation.twin"):
-            return TwinRoom(self.document.folder / settings.twin, settings.twin_loss_db)
+        effects = registry.resolve("simulation", table, self.name, "simulation")[1]
+        return twin_room(effects, self.document)
 
     def _check_sizes(self) -> None:
         for name, spec in self.layout.surfaces.items():
