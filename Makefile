@@ -6,7 +6,7 @@ BIN := .venv/bin
 demo: .venv/.runtime
 	$(BIN)/metahil demo
 
-test: .venv/.dev
+test: .venv/.dev .venv/.system
 	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: .venv/.dev
@@ -22,7 +22,10 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e .
 	touch $@
 
-.venv/.dev: pyproject.toml constraints.txt .ci/system-packages | $(BIN)/python
+.venv/.system: .ci/system-packages | $(BIN)/python
 	sh .ci/system-packages
+	touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[dev]"
 	touch $@ .venv/.runtime

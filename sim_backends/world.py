@@ -52,7 +52,7 @@ class World:
         self, name: str, settings: Effects, context: Context, clock: Clock | None = None
     ) -> None:
         if settings.twin is not None and context.room is None:
-            raise InputError(f"{name}: simulation.twin cannot be the room of an emulation")
+            raise InputError(f"{name}: simulation.twin is set, but no twin was lent as the room")
         self.effects = settings
         self.context = context
         self.clock: Clock = clock or VirtualClock()
