@@ -15,6 +15,7 @@ from calibration.fitting.scoring import nmse_db
 from drivers.seeds import stream
 from hil import config
 from hil.sounding.campaign import CalibrationSettings, sound_to_floor
+from hil.sounding.probes import Prober
 
 Row = dict[str, Any]
 Claim = Callable[[Path], Iterator[Row]]
@@ -48,8 +49,11 @@ class Case:
 
 def _truth(case: Case, seed: int, after_s: float) -> calibration.Measurements:
     with case.bench(seed, -300, "truth") as bench:
+        # Locked on at the start, as the probes were, so that both refer to the same common gain.
+        prober = Prober(bench, bench.layout.random_codes(_TRUTH_PATTERNS, stream(seed, "truth")))
         bench.clock.sleep(after_s)
-        return hil.sound(bench, bench.layout.random_codes(_TRUTH_PATTERNS, stream(seed, "truth")))
+        prober.take(np.arange(_TRUTH_PATTERNS))
+        return prober.measurements
 
 
 def measure(case: Case, seeds: Iterable[int], _: Path) -> Iterator[Row]:
