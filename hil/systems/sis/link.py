@@ -26,7 +26,8 @@ MAX_BLOCKS = 2**23  # in each split, so that every block's number is exact as a 
 _TRAIN_BLOCKS, _TEST_BLOCKS = 1024, 16384
 _SOUNDED_BLOCKS = 512
 _ALIGNMENT_SWEEPS = 8
-_EARLY_STEPS = 300  # over which the penalty for neglected streams fades out
+# The penalty for neglected streams fades out over these. Capacity may gain by dropping a stream.
+_EARLY_STEPS = {"cross-entropy": 2000, "spectral-efficiency": 300}
 
 
 class Sis(System):
@@ -136,7 +137,7 @@ class Sis(System):
             return objectives.svd_gap(reception.response, self.singular_values)
         if isinstance(self._objective, str):
             self.steps += self.training
-            early = (1 - self.steps / _EARLY_STEPS).clamp_min(0) * self.training
+            early = (1 - self.steps / _EARLY_STEPS[self._objective]).clamp_min(0) * self.training
             penalty = early * objectives.neglect(reception)
             if self._objective == "cross-entropy":
                 return objectives.cross_entropy(reception) + penalty
