@@ -14,10 +14,10 @@ from calibration.stack import Stack
 from calibration.states import States, SurfaceState, states_of
 from drivers.errors import InputError
 from drivers.layout import Layout
-from drivers.routes import RoutedAntennas, require_facing
+from drivers.routes import require_facing
 from drivers.seeds import derive, stream
 from drivers.settings import Settings
-from drivers.specs import SurfaceSettings, SurfaceSpec
+from drivers.specs import Antennas, SurfaceSettings, SurfaceSpec
 
 MAX_FIELD_VALUES = 2**27  # in one training step: 1 GiB, before the gradients
 _FIELD_VALUES_AT_ONCE = 2**22  # without gradients
@@ -27,7 +27,7 @@ class FadingSettings(Settings):
     """An experiment's `[fading]` table."""
 
     frequency_hz: PositiveFloat
-    antennas: RoutedAntennas
+    antennas: Antennas
     surfaces: dict[str, SurfaceSettings] = Field(min_length=1)
     snr_db: float = Field(20.0, ge=-100, le=200)  # at each receive port, under random phases
     ricean_k_db: float = Field(10.0, ge=-100, le=200)

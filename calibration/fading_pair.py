@@ -39,7 +39,7 @@ class _End(nn.Module):
         spread = math.prod(spec.pitch_m) * depth_m / (2 * np.pi * distance_m**3)
         feeds = torch.tensor(spread * (1 + 1j * phase) * np.exp(-1j * phase))  # Rayleigh-Sommerfeld
         feeds /= max(1.0, float(torch.linalg.matrix_norm(feeds, 2)))
-        self.register_buffer("feeds", feeds[None].cfloat())
+        self.register_buffer("feeds", feeds[None].to(torch.complex64))
 
     def forward(self, response: Tensor) -> Tensor:
         """Each port's field `[n, ports, cells]` on the layer that faces the other end."""
@@ -62,7 +62,9 @@ class PairModel(nn.Module):
         scattered = 1 / (1 + 10 ** (ricean_k_db / 10))
         self._spread = math.sqrt(scattered)
         link = between(layout, first, second, plane=sight == "plane")[0].T
-        self.register_buffer("link", torch.tensor(link * math.sqrt(1 - scattered)).cfloat())
+        self.register_buffer(
+            "link", torch.tensor(link * math.sqrt(1 - scattered)).to(torch.complex64)
+        )
         generator = torch.Generator().manual_seed(derive(seed, "fade"))
         if not fresh:
             self.link, self._spread = self.whole_fade(generator), 0.0
@@ -110,4 +112,4 @@ def _root(fields: Tensor) -> Tensor:
     fields = fields.to(torch.complex128)
     gram = fields @ fields.mH
     floor = 1e-12 * gram.detach().abs().max() * torch.eye(gram.shape[-1], device=gram.device)
-    return torch.linalg.cholesky_ex(gram + floor).L.cfloat()
+    return torch.linalg.cholesky_ex(gram + floor).L.to(torch.complex64)

@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
 from drivers.errors import InputError
-from drivers.routes import RoutedAntennas, Routes, routes_of
+from drivers.routes import routes_of
 from drivers.settings import Settings
-from drivers.specs import SPEED_OF_LIGHT_M_S, Antennas, SurfaceSpec
+from drivers.specs import SPEED_OF_LIGHT_M_S, Antennas, Routes, SurfaceSpec
 
 # By surface name: uint8 `[layers, rows, cols]`, or `[n, layers, rows, cols]` for a batch.
 Codes = dict[str, np.ndarray]
@@ -26,7 +26,7 @@ class Layout(Settings):
     tx: PositiveInt
     rx: PositiveInt
     surfaces: dict[str, SurfaceSpec]
-    antennas: RoutedAntennas = RoutedAntennas()
+    antennas: Antennas = Antennas()
 
     @field_validator("antennas", mode="before")
     @classmethod

@@ -4,20 +4,12 @@ from collections.abc import Collection, Mapping
 from itertools import pairwise
 
 from drivers.errors import InputError, unknown
-from drivers.specs import Antennas, SurfaceSpec
-
-Routes = tuple[tuple[str, ...], ...]
-
-
-class RoutedAntennas(Antennas):
-    """An `[antennas]` table. Each of `routes` names surfaces in series, from the transmitter."""
-
-    routes: Routes = ()
+from drivers.specs import Antennas, Routes, SurfaceSpec
 
 
 def routes_of(antennas: Antennas, surfaces: Collection[str]) -> Routes:
     """Every route. A surface that none of the stated ones names is a route of its own."""
-    stated = antennas.routes if isinstance(antennas, RoutedAntennas) else ()
+    stated = antennas.routes
     named = [name for route in stated for name in route]
     for name in named:
         if name not in surfaces:

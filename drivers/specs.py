@@ -19,6 +19,7 @@ MAX_PORTS = 256
 
 Coordinate = Annotated[float, Field(ge=-1e4, le=1e4)]
 Point = tuple[Coordinate, Coordinate, Coordinate]
+Routes = tuple[tuple[str, ...], ...]
 Side = Literal["tx", "rx"]
 
 
@@ -178,3 +179,4 @@ class Antennas(Settings):
     gain_dbi: float = Field(10.0, ge=-60, le=60)
     # The radio's last receive channel is cabled to its first transmit channel, not to an antenna.
     reference_channel: bool = False
+    routes: Routes = ()  # each names surfaces in series, from the transmitter

@@ -15,7 +15,6 @@ from calibration.fitting.scoring import nmse_db
 from drivers.seeds import stream
 from hil import config
 from hil.sounding.campaign import CalibrationSettings, sound_to_floor
-from hil.sounding.probes import Prober
 
 Row = dict[str, Any]
 Claim = Callable[[Path], Iterator[Row]]
@@ -49,11 +48,8 @@ class Case:
 
 def _truth(case: Case, seed: int, after_s: float) -> calibration.Measurements:
     with case.bench(seed, -300, "truth") as bench:
-        # Locked on at the start, as the probes were, so that both refer to the same common gain.
-        prober = Prober(bench, bench.layout.random_codes(_TRUTH_PATTERNS, stream(seed, "truth")))
         bench.clock.sleep(after_s)
-        prober.take(np.arange(_TRUTH_PATTERNS))
-        return prober.measurements
+        return hil.sound(bench, bench.layout.random_codes(_TRUTH_PATTERNS, stream(seed, "truth")))
 
 
 def measure(case: Case, seeds: Iterable[int], _: Path) -> Iterator[Row]:
@@ -82,7 +78,9 @@ def measure(case: Case, seeds: Iterable[int], _: Path) -> Iterator[Row]:
             error_db = np.abs(20 * np.log10(np.abs(predicted / truth.response)))
             yield row | {"median_error_db": float(np.median(error_db))}
         else:
-            yield row | {"error_db": nmse_db(truth.response, predicted)}
+            # Each sounding refers to a pattern of its own, which leaves one common gain open.
+            gain = np.vdot(predicted, truth.response) / np.vdot(predicted, predicted)
+            yield row | {"error_db": nmse_db(truth.response, gain * predicted)}
 
 
 _REVERBERANT = {

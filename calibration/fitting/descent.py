@@ -94,13 +94,11 @@ def descend(
         loss.backward()
         fade = 1 - (1 - stage.end) * step / stage.steps
         rate = stage.rate * min(1.0, (step + 1) / _WARM_UP_STEPS) * fade
-        for group, (parameter, size, spread, centre) in zip(
-            optimiser.param_groups, free, strict=True
-        ):
+        for group, (values, size, spread, centre) in zip(optimiser.param_groups, free, strict=True):
             group["lr"] = rate * size
-            if parameter.grad is not None:
+            if values.grad is not None:
                 pull = 2 / (spread**2 * train.response.numel())
-                parameter.grad.add_(parameter.detach() - centre, alpha=pull)
+                values.grad.add_(values.detach() - centre, alpha=pull)
         optimiser.step()
         tick()
     model.requires_grad_(False)

@@ -7,8 +7,9 @@ from pydantic import Field, model_validator
 
 from drivers.errors import InputError, unknown
 from drivers.registry import SIMULATED, available
-from drivers.routes import RoutedAntennas, routes_of
+from drivers.routes import routes_of
 from drivers.settings import Settings
+from drivers.specs import Antennas
 
 DeviceTables = dict[str, dict[str, Any]]
 DEVICE_TABLES = {
@@ -44,7 +45,7 @@ class BenchFile(Settings):
 
     bench: BenchTable
     link: LinkTable = LinkTable()
-    antennas: RoutedAntennas = RoutedAntennas()
+    antennas: Antennas = Antennas()
     surfaces: DeviceTables = Field(default_factory=dict)
     radios: DeviceTables = Field(default_factory=dict)
     analyzers: DeviceTables = Field(default_factory=dict)

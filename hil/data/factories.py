@@ -26,8 +26,8 @@ def checked_name(text: str) -> str:
 Factory = Annotated[str, AfterValidator(checked_name)]
 
 
-def call(factory: str, /, *arguments: Any, **options: Any) -> Any:
-    """What a factory returns, if the user has allowed it."""
+def imported(factory: str) -> Any:
+    """The function of that name, if the user has allowed it."""
     # Whole names only: a trusted module also holds whatever it has imported, such as `os`.
     allowed = os.environ.get(ALLOWED, "").replace(",", " ").split()
     if factory not in allowed:
@@ -41,6 +41,14 @@ def call(factory: str, /, *arguments: Any, **options: Any) -> Any:
         raise InputError(
             f"cannot import {factory} ({error}); is it installed, or its folder in PYTHONPATH?"
         ) from error
+    if not callable(function):
+        raise InputError(f"{factory} is not a function")
+    return function
+
+
+def call(factory: str, /, *arguments: Any, **options: Any) -> Any:
+    """What an allowed factory returns."""
+    function = imported(factory)
     try:
         return function(*arguments, **options)
     except Exception as error:

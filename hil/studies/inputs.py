@@ -12,7 +12,12 @@ MAX_BYTES = 2 * 2**30
 TWIN_NAME = "twin.safetensors"  # `calibration.twin` would bring torch into every Dask worker
 # The keys, of an experiment or a bench file, whose value is a path from that file's folder.
 # Where the path is a folder, the one file that is read from it follows.
-FILE_KEYS = {"cell_table": "", "true_cell_table": "", "twin": TWIN_NAME}
+FILE_KEYS = {
+    "cell_table": "",
+    "true_cell_table": "",
+    "twin": TWIN_NAME,
+    "start": "model.safetensors",
+}
 _FACTORY_KEYWORDS = ("options", "encoder_options", "decoder_options")  # tables of the user's own
 
 # A job's files: the digest of each, by its path in the job's own folder.

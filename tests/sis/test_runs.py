@@ -80,7 +80,8 @@ def squared_error(reception):
     "objective",
     ["spectral-efficiency", f"{__name__}:squared_error", lambda heard: squared_error(heard)],
 )
-def test_other_objectives_separate_the_streams(objective, tmp_path):
+def test_other_objectives_separate_the_streams(objective, tmp_path, monkeypatch):
+    monkeypatch.setenv("METAHIL_ALLOW", f"{__name__}:squared_error")
     result = run(tmp_path / "run", {"model.objective": objective})
     assert result["ser"] < 0.01
     assert hil.infer(result.path, out=tmp_path / "again")["evm"] == result["evm"]
@@ -91,7 +92,7 @@ def test_other_objectives_separate_the_streams(objective, tmp_path):
     [
         ({"model.streams": 3}, "allow only 2"),
         ({"model.objective": "crossentropy"}, "cross-entropy"),
-        ({"model.objective": "math:nothing"}, "cannot import"),
+        ({"model.objective": "math:sqrt"}, "set METAHIL_ALLOW=math:sqrt"),
         ({"model.objective": lambda heard: heard.received}, "one real number"),
         ({"model.modulation": "256-QAM"}, "64qam"),
         ({"model.detector": "joint", "model.combiner": True}, "drop combiner"),

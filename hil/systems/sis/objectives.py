@@ -1,19 +1,19 @@
 """What a link can be trained for. Each objective maps a `Reception` to a loss."""
 
 import math
-import pkgutil
 from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
-from drivers.errors import InputError, unknown
+from drivers.errors import unknown
+from hil.data import factories
 from hil.systems.sis.detection import TINY, Reception, closeness, power
 
 Objective = Callable[[Reception], Tensor]
 
 BUILT_IN = ("cross-entropy", "svd-gap", "spectral-efficiency")
-UNSTORED = "Python function "  # starts the recorded name of one that cannot be imported
+UNSTORED = "Python function "  # starts the recorded name of one that was passed, not named
 _MIN_SPREAD = 0.1  # of the least squared distance; a sharper softmax would stop all learning
 
 
@@ -57,18 +57,11 @@ def name_of(objective: str | Objective) -> str:
     """What a run's record keeps of an objective."""
     if isinstance(objective, str):
         return objective
-    module, name = objective.__module__, getattr(objective, "__qualname__", "<object>")
-    return UNSTORED + name if module == "__main__" or "<" in name else f"{module}:{name}"
+    return UNSTORED + getattr(objective, "__qualname__", "<object>")
 
 
 def imported(name: str) -> Objective:
     """The user's function `MODULE:NAME`."""
     if ":" not in name:
         raise unknown("objective", name, [*BUILT_IN, "MODULE:FUNCTION"])
-    try:
-        function = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"cannot import the objective {name}: {error}") from error
-    if not callable(function):
-        raise InputError(f"the objective {name} is not a function")
-    return function
+    return factories.imported(name)

@@ -1,0 +1,42 @@
+"""What format version 1 stored must open, whole, in every later release. Never regenerate it."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import calibration
+import hil
+from calibration.journal import read_journal
+from hil.report.page import write_report
+
+STORED = Path(__file__).parent / "version-1"
+BENCH = STORED / "bench.toml"
+
+
+@pytest.mark.parametrize("name", ["run", "affine-twin"])
+def test_a_twin_predicts_its_own_measurements_as_it_did(name):
+    twin = calibration.load_twin(STORED / name)
+    with np.load(STORED / "predictions.npz") as then:
+        predicted = twin.predict(twin.references.codes)
+        assert predicted == pytest.approx(then[name], abs=1e-4 * twin.level)
+
+
+def test_the_measurements_and_a_journal_cut_short():
+    probes = calibration.Measurements.load(STORED / "run" / "measurements.h5")
+    assert (probes.patterns, probes.response.shape[1:]) == (200, (1, 2, 2))
+    journal = read_journal(STORED / "measurements.journal")
+    assert len(journal) == 9
+    twin = calibration.load_twin(STORED / "run")
+    for stored in (probes, journal):
+        overlap = np.vdot(np.abs(twin.predict(stored.codes)), np.abs(stored.response))
+        norms = np.linalg.norm(twin.predict(stored.codes)) * np.linalg.norm(stored.response)
+        assert overlap / norms > 0.98
+
+
+def test_the_model_runs_again_and_the_report_is_redrawn(tmp_path):
+    then = hil.Run.open(STORED / "run")
+    now = hil.infer(then.path, BENCH, out=tmp_path / "again")
+    assert then["accuracy"]["over_the_air"] > 0.85
+    assert now["accuracy"] == pytest.approx(then["accuracy"], abs=0.02)
+    assert write_report(then, tmp_path / "report.html").read_text().count("<img") >= 7
