@@ -67,6 +67,6 @@ def nominal_model(layout: Layout) -> Network:
         first.into.copy_(torch.from_numpy(into))
         last.out.copy_(torch.from_numpy(out).transpose(1, 2))
         for pair in pairwise(names):
-            link = between(layout, *(layout.surfaces[name] for name in pair))
+            link = between(layout, layout.surfaces[pair[0]], layout.surfaces[pair[1]])
             model.set_link(*pair, torch.from_numpy(link))
     return model
