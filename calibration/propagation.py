@@ -88,6 +88,26 @@ def convolution(kernel: Tensor, dense: bool | None = None) -> Operator:
     return _by_rows(kernel) if max(rows, cols) <= _BY_ROWS_UP_TO_SIDE else _by_fft(kernel)
 
 
+def fixed_convolution(kernel: Tensor) -> Operator:
+    """The operator of a `kernel` that needs no gradient. Its backward pass is one more hop.
+
+    At small sizes, autograd's record of each product and view costs as much as the arithmetic.
+    """
+    hop, adjoint = convolution(kernel), convolution(kernel.flip(0, 1).conj_physical())
+    return lambda field: _Linear.apply(field, hop, adjoint)
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, field: Tensor, hop: Operator, adjoint: Operator) -> Tensor:
+        context.adjoint = adjoint
+        return hop(field)
+
+    @staticmethod
+    def backward(context: Any, slope: Tensor) -> tuple[Tensor, None, None]:
+        return context.adjoint(slope), None, None
+
+
 def _by_rows(kernel: Tensor) -> Operator:
     """A DFT along each row, then a matrix down the columns at each frequency: three products."""
     rows, cols = _layer_shape(kernel)

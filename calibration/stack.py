@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from calibration.propagation import Operator, convolution, passive_kernel
+from calibration.propagation import Operator, fixed_convolution, passive_kernel
 from drivers.specs import SurfaceSpec
 
 
@@ -38,5 +38,5 @@ class Stack(nn.Module):
 
     def _hop(self) -> Operator:
         if self.kernel.device not in self._hops:
-            self._hops[self.kernel.device] = convolution(self.kernel)
+            self._hops[self.kernel.device] = fixed_convolution(self.kernel)
         return self._hops[self.kernel.device]
