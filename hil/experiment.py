@@ -23,7 +23,7 @@ class ExperimentTable(Settings):
 
     system: str
     bench: str | None = None  # a preset, or a path from the experiment file's folder
-    start: PathText | None = None  # an earlier run, whose model training goes on from
+    start_from: PathText | None = None  # an earlier run, whose model training goes on from
     seed: NonNegativeInt = 0
     digital: bool = True  # also train the network without the air, to compare
     controls: tuple[Literal["uncalibrated", "scrambled", "fixed_surface"], ...] = ()
@@ -94,7 +94,7 @@ class Experiment:
     @property
     def start(self) -> Path | None:
         """The run whose model this one fine-tunes. For a preset, the path is the caller's."""
-        if (start := self.file.experiment.start) is None:
+        if (start := self.file.experiment.start_from) is None:
             return None
         folder = self.document.folder
         preset = folder.is_relative_to(config.PRESETS.resolve())

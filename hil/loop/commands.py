@@ -185,7 +185,7 @@ def infer(
             raise InputError(f"{key} was fixed by training, and cannot be changed for inference")
     stored = earlier.record["experiment"]
     document = config.Document(stored["settings"], stored["name"], Path(stored["folder"]))
-    document = document.changed({"experiment.start": None})  # the stored model has all of it
+    document = document.changed({"experiment.start_from": None})  # the stored model has all of it
     has_twin, source = "twin" in earlier.metrics, latest(trained, MODEL_FILE)
     if has_twin != (bench is not None):
         raise InputError(

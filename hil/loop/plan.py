@@ -121,7 +121,7 @@ class Plan:
         return system.to(self.device)
 
     def warm_start(self, system: System) -> None:
-        """Give `system` the weights of `experiment.start`, if there is one."""
+        """Give `system` the weights of `experiment.start_from`, if there is one."""
         if folder := self.experiment.start:
             load_weights(system, folder)
 

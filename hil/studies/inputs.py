@@ -16,7 +16,7 @@ FILE_KEYS = {
     "cell_table": "",
     "true_cell_table": "",
     "twin": TWIN_NAME,
-    "start": "model.safetensors",
+    "start_from": "model.safetensors",
 }
 _FACTORY_KEYWORDS = ("options", "encoder_options", "decoder_options")  # tables of the user's own
 

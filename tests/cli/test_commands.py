@@ -51,7 +51,7 @@ def test_three_processes_give_the_result_of_one_run(small_run, tmp_path):
         (["train", "minn-digits"], "needs --twin"),
         (["infer", ".", "--bench", "sim-ris"], "not a run folder"),
         (["fit", "missing.csv"], "missing.csv"),
-        (["init", "sim-rsi"], "did you mean 'sim-ris'"),
+        (["init", "sim_ris"], "did you mean 'sim-ris'"),
     ],
 )
 def test_bad_input_exits_with_2_and_one_message(arguments, message, tmp_path, monkeypatch):

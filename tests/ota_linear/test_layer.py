@@ -18,7 +18,7 @@ from tests.small import SMALL_BENCH
 
 AFFINE = CalibrationSettings(probes=200, model="affine")
 UNCOUPLED = {"simulation.surface.coupling_norm": 0}
-EXACT = {"nmse_db": None, "nmse_db_without_outliers": None}
+EXACT = {"candidates": {}}
 
 
 def twin_of(bench, settings=AFFINE):
@@ -161,7 +161,7 @@ def test_a_twin_that_cannot_carry_weights_is_refused(twin):
     linear = nn.Linear(6, 3)
     with pytest.raises(InputError, match="phase"):
         on_the_twin(linear, replace(twin, references=replace(twin.references, phase="per tone")))
-    poor = twin.scores.model_copy(update=dict.fromkeys(EXACT, -1.0))
+    poor = twin.scores.model_copy(update={"candidates": {twin.scores.model: -1.0}})
     with pytest.raises(RunError, match="cannot carry weights"):
         on_the_twin(linear, replace(twin, scores=poor))
 

@@ -56,11 +56,11 @@ def test_fine_tuning_follows_a_moved_receiver_sooner_than_a_new_start(trained, t
         "fading.antennas.rx_m": [[2.4, 0, 0.15], [2.4, 0, 0.25]],
         "training.epochs": 2,
     }
-    start = {"experiment.start": str(trained.path)}
+    start = {"experiment.start_from": str(trained.path)}
     tuned = run(tmp_path / "tuned", moved | start)["evm"]
     assert tuned < run(tmp_path / "stale", moved | start | {"training.epochs": 0})["evm"]
     assert tuned < run(tmp_path / "new", moved)["evm"]
-    with pytest.raises(InputError, match="another kind or size"):
+    with pytest.raises(InputError, match="another shape"):
         run(tmp_path / "other", start | {"fading.surfaces.rx.rows": 5})
 
 
@@ -100,7 +100,7 @@ def test_other_objectives_separate_the_streams(objective, tmp_path, monkeypatch)
         ({"fading.antennas.routes": [["tx", "rx"], ["tx"]]}, "twice"),
         ({"fading.antennas.routes": [], "model.objective": "svd-gap"}, "in series"),
         ({"fading.surfaces.rx.position_m": [0.4, 3, 0]}, "face each other"),
-        ({"experiment.start": "no-such-run"}, "no trained model"),
+        ({"experiment.start_from": "no-such-run"}, "no trained model"),
     ],
 )
 def test_bad_settings_name_their_cause(changes, message, tmp_path):

@@ -78,7 +78,7 @@ def read_csv(path):
 
 def wait_for(condition):
     """The first true value of `condition`. The deadline only ends a test that would hang."""
-    deadline = time.monotonic() + 600
+    deadline = time.monotonic() + 120
     while not (found := condition()):
         assert time.monotonic() < deadline
         time.sleep(0.05)

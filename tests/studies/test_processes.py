@@ -101,7 +101,7 @@ def test_a_shared_calibration_gives_what_a_run_by_itself_gives(local, tmp_path):
 
 
 def test_a_killed_worker_fails_one_trial_and_ctrl_c_keeps_the_finished(tmp_path, ran):
-    path = rig.write_study(tmp_path, grid={"training.epochs": [1, 2, 10**6]})
+    path = rig.write_study(tmp_path, grid={"training.epochs": [1, 2, 10**5]})
     out = tmp_path / "out"
     command = [sys.executable, "-m", "hil", "sweep", path, "--workers", "1", "--out", out, "--json"]
     with subprocess.Popen(
