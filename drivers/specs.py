@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, field_validator, model_validator
 
 from drivers.cells import MAX_BITS, CellTable, ideal_table, read_cell_table
 from drivers.errors import InputError
@@ -171,6 +171,23 @@ def antennas_by_channel(side: Side, channels: int, switches: Iterable[SwitchSpec
     return [range(sum(fan[:index]), sum(fan[: index + 1])) for index in range(channels)]
 
 
+class Array(Settings):
+    """Evenly spaced antennas: `rows` lines of `count`, numbered line by line."""
+
+    centre_m: Point
+    count: int = Field(ge=1, le=MAX_PORTS)
+    step_m: Point
+    rows: int = Field(1, ge=1, le=MAX_PORTS)
+    row_step_m: Point | None = None
+
+    def points_m(self) -> list[list[float]]:
+        if self.rows > 1 and self.row_step_m is None:
+            raise InputError("several rows of antennas need row_step_m")
+        places = np.indices((self.rows, self.count)).reshape(2, -1).T.astype(float)
+        steps_m = np.array([self.row_step_m or (0.0, 0.0, 0.0), self.step_m])
+        return list((self.centre_m + (places - places.mean(0)) @ steps_m).round(9).tolist())
+
+
 class Antennas(Settings):
     """Where the antennas nominally stand. A simulated room and the nominal model need this."""
 
@@ -180,3 +197,8 @@ class Antennas(Settings):
     # The radio's last receive channel is cabled to its first transmit channel, not to an antenna.
     reference_channel: bool = False
     routes: Routes = ()  # each names surfaces in series, from the transmitter
+
+    @field_validator("tx_m", "rx_m", mode="before")
+    @classmethod
+    def _spelled_out(cls, points: Any) -> Any:
+        return parse(Array, points, "array").points_m() if isinstance(points, dict) else points

@@ -30,11 +30,14 @@ class TwinChannel:
         device = twin.model.scale.device
         self._noise_power = torch.tensor(twin.noise_power, dtype=torch.float32, device=device)
         self._error_power = twin.error_power
-        self._generator = torch.Generator(device).manual_seed(derive(seed, "noise"))
+        self.generator = torch.Generator(device).manual_seed(derive(seed, "noise"))
 
     def __call__(self, states: States, symbols: Tensor) -> Tensor:
-        power = self._noise_power + self._error_power * symbol_power(symbols.detach())
-        return _noisy(through(self.response(states), symbols), power, self._generator)
+        power = self.noise(symbol_power(symbols.detach()))
+        return _noisy(through(self.response(states), symbols), power, self.generator)
+
+    def noise(self, sent_power: Tensor) -> Tensor:
+        return self._noise_power + self._error_power * sent_power
 
     def response(self, states: States) -> Tensor:
         return self.twin.model(states)
@@ -54,15 +57,18 @@ class FadingChannel:
         self.layout = layout
         self.model = settings.model(layout, seed).to(device)
         self.noise_power = 10 ** (-settings.snr_db / 10)
-        self._generator = torch.Generator(device).manual_seed(derive(seed, "fading", draws))
+        self.generator = torch.Generator(device).manual_seed(derive(seed, "fading", draws))
 
     def __call__(self, states: States, symbols: Tensor) -> Tensor:
-        response = self.model(states, len(symbols), self._generator)
-        return _noisy(through(response, symbols), self.noise_power, self._generator)
+        response = self.model(states, len(symbols), self.generator)
+        return _noisy(through(response, symbols), self.noise_power, self.generator)
+
+    def noise(self, sent_power: Tensor) -> Tensor:
+        return torch.full_like(sent_power, self.noise_power)
 
     def response(self, states: States) -> Tensor:
         blocks = max(len(state.response) for state in states.values())
-        return self.model(states, blocks, self._generator)
+        return self.model(states, blocks, self.generator)
 
     def singular_values(self, count: int) -> Tensor:
         assert isinstance(self.model, PairModel)
@@ -73,7 +79,7 @@ class FadingChannel:
         values = self.singular_values(symbols.shape[-1])
         gains = values.pow(-2).mean(-1, keepdim=True).rsqrt()
         fades = torch.arange(len(symbols), device=symbols.device) % len(gains)
-        return _noisy(gains[fades, None] * symbols, self.noise_power, self._generator)
+        return _noisy(gains[fades, None] * symbols, self.noise_power, self.generator)
 
 
 class Wire:

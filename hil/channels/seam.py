@@ -32,6 +32,16 @@ class Knows(Protocol):
 
 
 @runtime_checkable
+class Noisy(Knows, Protocol):
+    """A model that can also tell its noise, so that a system may draw their joint effect itself."""
+
+    generator: torch.Generator  # the stream to draw it from
+
+    def noise(self, sent_power: Tensor) -> Tensor:
+        """The noise power, broadcasting to `[..., tones, rx]`, under `[..., tones, 1]` sent."""
+
+
+@runtime_checkable
 class HasModes(Protocol):
     """A model of two surfaces in series, which knows the matrix between their facing layers."""
 

@@ -40,8 +40,12 @@ def infer_into(run: Run, plan: Plan, models: Models, twin: Twin | None) -> None:
         with plan.open_bench("infer") as bench:
             run.metrics["provenance"] = bench.provenance
             run.note_devices("infer", bench.identities)
-            _OnBench(run, plan, models, twin, bench).infer()
+            models = _OnBench(run, plan, models, twin, bench).infer()
         note_bench_use(run, "infer", bench)
+    found = models.systems[MAIN].findings(models.systems)
+    shown = {"tables": found.tables, "notes": found.notes}
+    run.metrics |= {**found.figures, **{key: value for key, value in shown.items() if value}}
+    run.details["charts"] = [asdict(chart) for chart in found.charts]
     run.save()
     forget_checkpoints(run)
 
@@ -49,6 +53,7 @@ def infer_into(run: Run, plan: Plan, models: Models, twin: Twin | None) -> None:
 def _on_fading(run: Run, plan: Plan, models: Models) -> None:
     system, channel = models.systems[MAIN], plan.fading("test")
     run.metrics["provenance"] = {"kind": "fading model", "name": "Ricean"}
+    system.meet(channel)
     tap = Tap(channel)
     with progress("Testing", len(spans(plan))) as tick:
         _note_main(run, models, score(system, tap, plan, tick=tick))
@@ -73,7 +78,8 @@ class _OnBench:
         self._drift = run.metrics["drift"] = {"checks": [], "recalibrations": [], "stale": False}
         self._use(models, twin)
 
-    def infer(self) -> None:
+    def infer(self) -> Models:
+        """Test every system, and give back those tested: drift may have replaced them."""
         self._still_true(self._air.verdict)
         batches, tally = spans(self._plan), self._models.systems[MAIN].tally()
         pending: list[tuple[Tensor, Tensor]] = []
@@ -81,8 +87,10 @@ class _OnBench:
         while done < len(batches) and (stored := self._saved(done).stored):
             tally.add(stored["batch"]["outputs"], stored["batch"]["targets"])
             done += 1
+        self._meet()
         with progress("Sending the test set", len(batches) - done) as tick:
             while done < len(batches):
+                self._meet()
                 span = batches[done + len(pending)]
                 pending.append(answer(self._models.systems[MAIN], self._tap, self._plan, span))
                 tick()
@@ -115,6 +123,12 @@ class _OnBench:
                 "carrier_offset_hz": link.offset_hz,
                 "frames": dict(link.counts),
             }
+        return self._models
+
+    def _meet(self) -> None:
+        if not self._met:
+            self._models.systems[MAIN].meet(self._air)
+            self._met = True
 
     def _saved(self, batch: int) -> Checkpoint:
         return checkpoint(self._run, f"batch {batch}", self._bench)
@@ -125,6 +139,7 @@ class _OnBench:
         self._models, self._air = models, BenchChannel(self._bench, twin)
         self._air.true_level = not self._plan.experiment.system.sends_symbols
         self._tap = Tap(self._air)
+        self._met: bool = False
 
     def _still_true(self, verdict: Verdict) -> bool:
         """Record a check. If it finds the twin stale, start over from a new one."""

@@ -98,6 +98,8 @@ def score_control(run: Run, name: str, models: Models, channel: Channel, plan: P
     main, draws = models.systems[MAIN], plan.experiment.file.inference.scrambled_draws
     passes, tally = (draws if name == "scrambled" else 1), main.tally()
     variants = _scrambled(main, draws, plan) if name == "scrambled" else [models.systems[name]]
+    if name != "scrambled":
+        models.systems[name].meet(channel)
     with progress(f"Control: {name}", passes * len(spans(plan))) as tick:
         for system in variants:
             score(system, channel, plan, tally, tick)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-Rows = list[tuple[str, str]]
+Rows = list[tuple[str, ...]]
 
 _TWIN_FIGURES = {
     "nmse_db": "error on held-out patterns",
@@ -28,6 +28,7 @@ def tables(metrics: dict[str, Any]) -> dict[str, Rows]:
     found = {
         "Result": _result(metrics),
         "Errors": _errors(metrics),
+        **metrics.get("tables", {}),
         "Twin": _twin(metrics.get("twin")),
         "Bench": _bench(metrics),
     }
@@ -36,7 +37,7 @@ def tables(metrics: dict[str, Any]) -> dict[str, Rows]:
 
 def notes(metrics: dict[str, Any]) -> list[str]:
     """What a reader must know before quoting the figures."""
-    found = list(metrics.get("twin", {}).get("notes", ()))
+    found = [*metrics.get("notes", ()), *metrics.get("twin", {}).get("notes", ())]
     drift = metrics.get("drift", {})
     if drift.get("stale"):
         found.append("The twin was stale during inference, and was not recalibrated.")
@@ -50,7 +51,8 @@ def notes(metrics: dict[str, Any]) -> list[str]:
 def _result(metrics: dict[str, Any]) -> Rows:
     if "metric" not in metrics:
         return []
-    metric, rows = metrics["metric"], []
+    metric = metrics["metric"]
+    rows: Rows = []
     style = (
         "{:.2f} dB" if metric.endswith("_db") else "{:.2%}" if metric == "accuracy" else "{:.3g}"
     )
@@ -90,7 +92,7 @@ def _errors(metrics: dict[str, Any]) -> Rows:
 def _twin(twin: dict[str, Any] | None) -> Rows:
     if not twin:
         return []
-    rows = [
+    rows: Rows = [
         ("model", twin["model"]),
         ("probes", f"{twin['probes']:,} ({twin['held_out']} held out)"),
     ]
@@ -118,7 +120,8 @@ def _twin(twin: dict[str, Any] | None) -> Rows:
 
 
 def _bench(metrics: dict[str, Any]) -> Rows:
-    bench, link, rows = metrics.get("bench", {}), metrics.get("link", {}), []
+    bench, link = metrics.get("bench", {}), metrics.get("link", {})
+    rows: Rows = []
     if "time_s" in bench:
         estimate = (
             f" (estimated {bench['estimated_time_s']:.0f} s)" if "estimated_time_s" in bench else ""

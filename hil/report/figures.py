@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from hil.report.exhibits import Chart
 from hil.runs.folder import Run
 
 BLUE, ORANGE, GREY = "#1f6fb2", "#d9730d", "#8a929c"
 _MAX_PANELS = 12
+_STYLES = {"line": "-", "dashed": "--", "points": "o", "both": "o-"}
 
 
 def new_figure(width_in: float = 4.6, height_in: float = 3.3, **grid: Any) -> tuple[Figure, Any]:
@@ -31,6 +33,8 @@ def figures(run: Run) -> Iterator[tuple[str, Figure]]:
         yield "Accuracy, with 95% intervals", _bars(metrics)
     if "errors" in metrics:
         yield "Symbol error rate, with 95% intervals; a triangle is an upper bound", _rates(metrics)
+    for stored in details.get("charts", ()):
+        yield stored["caption"], drawn(Chart.of(stored))
     if "confusion" in details:
         yield "Decisions over the air", _confusion(details)
     if any(details.get("loss", {}).values()):
@@ -54,6 +58,24 @@ def figures(run: Run) -> Iterator[tuple[str, Figure]]:
         yield "Equalised symbols, coloured by the one sent", _streams(details["streams"])
     elif "received" in details:
         yield "Received symbols on the middle tone", _constellations(details["received"])
+
+
+def drawn(chart: Chart) -> Figure:
+    """A system's own plot."""
+    figure, axes = new_figure()
+    for line in chart.lines:
+        y = np.array(line.y, float)
+        reach = None if line.low is None else np.abs(np.array([line.low, line.high], float) - y)
+        axes.errorbar(
+            line.x, y, reach, fmt=_STYLES[line.style], markersize=4, label=label(line.name)
+        )
+    axes.set(xlabel=label(chart.x_label), ylabel=label(chart.y_label))
+    if chart.log_y and axes.dataLim.ymax > 0:
+        axes.set_yscale("log")
+    axes.grid(alpha=0.25)
+    if len(chart.lines) > 1:
+        axes.legend(frameon=False, fontsize=8)
+    return figure
 
 
 def _bars(metrics: dict[str, Any]) -> Figure:

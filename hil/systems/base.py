@@ -1,6 +1,6 @@
 """What the trainers and the loop need from a system."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -12,6 +12,7 @@ from drivers.settings import Settings
 from hil.channels.seam import Channel
 from hil.data.sets import DataSettings, Task, load_task
 from hil.layers.surfaces import SurfaceWeights
+from hil.report.exhibits import Findings
 from hil.systems.tally import Accuracy, Tally
 
 Control = Literal["digital", "uncalibrated", "scrambled", "fixed_surface"]
@@ -84,6 +85,13 @@ class System(nn.Module):
     def commit(self, twin: Twin, seed: int) -> dict[str, Any]:
         """Whatever must follow training before the system goes on the air, and facts about it."""
         return {}
+
+    def meet(self, channel: Channel) -> None:
+        """Whatever is measured of the bench or the fading model just before the test set."""
+
+    def findings(self, systems: Mapping[str, "System"]) -> Findings:
+        """What else the run reports, once all its `systems` have been tested."""
+        return Findings()
 
     def traffic(self, samples: int) -> tuple[int, int]:
         """The states that one batch of `samples` takes, and the channel uses under each."""
