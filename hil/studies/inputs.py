@@ -15,6 +15,7 @@ TWIN_NAME = "twin.safetensors"  # `calibration.twin` would bring torch into ever
 FILE_KEYS = {
     "cell_table": "",
     "true_cell_table": "",
+    "channels_file": "",
     "twin": TWIN_NAME,
     "start_from": "model.safetensors",
 }
