@@ -1,10 +1,21 @@
 """An ideal surface or stack: the cells' responses, with free space between the layers."""
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor, nn
 
 from calibration.propagation import Operator, fixed_convolution, passive_kernel
+from calibration.states import SurfaceState
 from drivers.specs import SurfaceSpec
+
+
+@dataclass(frozen=True)
+class InputState(SurfaceState):
+    """States of a stack that differ only in the first layer, on which an input is written.
+
+    A model may then carry its few receive ports back through the other layers, once for all.
+    """
 
 
 class Stack(nn.Module):
@@ -35,6 +46,18 @@ class Stack(nn.Module):
         for response in others:
             fields = self._hop()(fields) * response
         return fields
+
+    def between(self, into: Tensor, state: SurfaceState, out: Tensor) -> Tensor:
+        """The response `[n, tones, rx, tx]` through links `[n or 1, tones, ports, cells]`."""
+        if not isinstance(state, InputState) or max(len(into), len(out)) > 1:
+            fields = self(into.flatten(1, 2), state.response)
+            return out @ fields.unflatten(1, into.shape[1:3]).transpose(2, 3)
+        back = out[0]
+        for response in reversed(state.response[0, 1:].flatten(1).unbind()):
+            back = self._hop()(back * response)  # the hop is reciprocal
+        return torch.einsum(
+            "nc,trcx->ntrx", state.response[:, 0].flatten(1), back[..., None] * into[0, :, None].mT
+        )
 
     def _hop(self) -> Operator:
         if self.kernel.device not in self._hops:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from calibration.models.base import Model, complex_zeros
 from calibration.models.coupling import COUPLINGS, Coupling
 from calibration.propagation import Operator, convolution, diffraction_kernel, passive_kernel
+from calibration.stack import InputState
 from calibration.states import States, SurfaceState
 from drivers.layout import Layout
 from drivers.specs import SurfaceSpec
@@ -70,25 +71,45 @@ class Route(nn.Module):
         if fed is not None:
             field = torch.einsum("ntmx,tmc->ntxc", fed / math.sqrt(fed.shape[2]), self.into)
             field = field.flatten(1, 2)
-        for layer, load in enumerate(self._loads(state).unsqueeze(2).unbind(1)):
-            if layer:
-                field = self._hop(layer - 1)(field)
-            incident, field = field, load * field
-            if self.coupling is not None and self.orders:
-                matrix = self.coupling(layer)
-                for _ in range(self.orders):
-                    field = load * (incident + field @ matrix)
+        out = self.out
+        if isinstance(state, InputState) and self.spec.layers > 1:
+            out = self._carried_back(self._loads(state, slice(1), slice(1, None))[0])
+            loads = self._loads(state, slice(None), slice(1))
+        else:
+            loads = self._loads(state)
+        for layer, load in enumerate(loads.unsqueeze(2).unbind(1)):
+            field = self._scattered(layer, load, self._hop(layer - 1)(field) if layer else field)
         by_tone = field.unflatten(1, (len(self.into), -1))
-        return torch.einsum("ntxc,tcr->ntrx", by_tone, self.out) / math.sqrt(self.spec.cells)
+        return torch.einsum("ntxc,tcr->ntrx", by_tone, out) / math.sqrt(self.spec.cells)
 
-    def _loads(self, state: SurfaceState) -> Tensor:
-        """What the cells really do, `[n, layers, cells]`."""
-        response = state.response.flatten(2)
+    def _carried_back(self, loads: Tensor) -> Tensor:
+        """`out` as the first layer sees it, through the others' `loads` `[layers - 1, cells]`."""
+        field = self.out.mT
+        for layer in range(len(loads), 0, -1):
+            field = self._scattered(layer, loads[layer - 1], field, back=True)
+            field = self._hop(layer - 1, back=True)(field)
+        return field.mT
+
+    def _scattered(self, layer: int, load: Tensor, incident: Tensor, back: bool = False) -> Tensor:
+        """The field that leaves a layer. `back` transposes the operator."""
+        field = load * incident
+        if self.coupling is not None and self.orders:
+            matrix = self.coupling(layer)
+            for _ in range(self.orders):
+                field = load * (incident + field @ (matrix.T if back else matrix))
+        return field
+
+    def _loads(
+        self, state: SurfaceState, states: slice = slice(None), layers: slice = slice(None)
+    ) -> Tensor:
+        """What the cells really do, `[n, layers, cells]`, in some or all states and layers."""
+        response = state.response[states, layers].flatten(2)
+        gain, offset = 1 + self.gain_error[layers], self.offset[layers]
         if state.codes is None:
-            return (1 + self.gain_error) * response + self.offset
+            return gain * response + offset
         table = self.table[:, None, None]
-        by_code = (1 + self.gain_error) * table + self.offset + self.state_error
-        loads = by_code.gather(0, state.codes.flatten(2))
+        by_code = gain * table + offset + self.state_error[:, layers]
+        loads = by_code.gather(0, state.codes[states, layers].flatten(2))
         if response.requires_grad:
             # The value is the fitted one; the gradient is each cell's slope against the table.
             centred = table - table.mean()
@@ -96,12 +117,14 @@ class Route(nn.Module):
             loads = loads + slope.detach() * (response - response.detach())
         return loads
 
-    def _hop(self, index: int) -> Operator:
+    def _hop(self, index: int, back: bool = False) -> Operator:
         assert self.spec.gap_m is not None
         error = self.gap_error[index]
         gap_m = self.spec.gap_m + error * self.wavelength_m
         shift_m = self.shift[index] * self.wavelength_m
         kernel = diffraction_kernel(self.spec, self.wavelength_m, gap_m, shift_m)
+        if back:
+            kernel = kernel.flip(0, 1)
         # The links absorb the common phase too; without it a gap is found by descent.
         return convolution(kernel * (self.hop_gain * torch.exp(2j * math.pi * error)))
 
