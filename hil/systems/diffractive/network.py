@@ -1,0 +1,203 @@
+"""The diffractive network as a system: a beacon, a stack, and one detector for each class."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import Field, NonNegativeInt
+from torch import Tensor, nn
+
+from calibration.stack import InputState
+from calibration.states import States
+from drivers.errors import InputError, unknown
+from drivers.layout import Layout
+from drivers.settings import Settings
+from hil.channels.bench import BenchChannel
+from hil.channels.models import FadingChannel
+from hil.channels.seam import Channel, Knows, Noisy
+from hil.data.sets import Task
+from hil.layers.surfaces import SurfaceWeights
+from hil.report.exhibits import Findings
+from hil.systems.base import System
+from hil.systems.diffractive.detectors import Readings
+from hil.systems.diffractive.writing import Modulation, Pen, Picture
+from hil.systems.tally import Tally
+
+_CELLS_AT_ONCE = 2**21  # of the states in one call, without gradients
+_MOVED_DB = 1.0
+
+
+class DiffractiveSettings(Settings):
+    """The `[model]` table of a diffractive network."""
+
+    input: Modulation = "amplitude"
+    phase_range_deg: float = Field(180.0, gt=0, lt=360)  # from the darkest shade to the brightest
+    margin: NonNegativeInt = 0  # pixels trimmed from each edge
+    input_surface: str | None = None  # by default, the first that the beacon meets
+    beacon_port: NonNegativeInt = 0
+    detectors: tuple[NonNegativeInt, ...] | None = None  # a receive port for each class
+    sharpness: float = Field(10.0, gt=0, le=1000)  # of the loss; no decision depends on it
+
+
+class _Layers(SurfaceWeights):
+    """Every cell but those of the input layer, which shows a blank picture until written on."""
+
+    def __init__(self, layout: Layout, continuous: bool, name: str, pen: Pen) -> None:
+        super().__init__(layout, continuous=continuous)
+        self._name, self.pen = name, pen
+
+    def forward(self, pictures: Tensor | None = None) -> States:
+        """The states that show `pictures` `[n, rows, cols]`."""
+        states = dict(super().forward())
+        held = states[self._name]
+        first = self.pen(0.0 * self.pen.starts[None] if pictures is None else pictures)
+        states[self._name] = InputState(
+            _joined(first.response, held.response),
+            None if first.codes is None or held.codes is None else _joined(first.codes, held.codes),
+        )
+        return states
+
+
+def _joined(first: Tensor, held: Tensor) -> Tensor:
+    return torch.cat([first, held[:, 1:].expand(len(first), -1, -1, -1)], 1)
+
+
+class Diffractive(System):
+    """Its outputs are the detectors' powers, as received. A sample is one surface write.
+
+    Only power is read, so an analyzer will do, and so will radios that hold no phase.
+    """
+
+    Settings = DiffractiveSettings
+    controls = ("digital", "uncalibrated", "scrambled")
+    sends_symbols = False
+    wired = False
+    in_the_air = "every weight and every sum, from the input layer to the detectors"
+    in_software = (
+        "fitting each sample to the input layer, reading each detector's power and picking the "
+        "largest; no detector has a gain of its own, not even the anchor's"
+    )
+
+    def __init__(
+        self, settings: DiffractiveSettings, layout: Layout, task: Task, continuous: bool = False
+    ) -> None:
+        super().__init__(settings, layout, task)
+        name = _input_surface(settings, layout)
+        spec = layout.surfaces[name]
+        self.picture = Picture(spec, task.train, settings.margin)
+        pen = Pen(spec, settings.input, settings.phase_range_deg, continuous)
+        self.layers = _Layers(layout, continuous, name, pen)
+        self._detectors = _detectors(settings, layout, len(task.classes))
+        self._step = max(1, _CELLS_AT_ONCE // (spec.layers * spec.cells))
+        self.free: nn.Parameter | None = None
+        self._on_fading, self._noise_power, self._moved_db = False, 0.0, None
+        self._readings: Readings | None = None
+
+    def become(self, baseline: str) -> None:
+        """The digital figure: any complex matrix from the input layer to the detectors."""
+        cells = self.layers.pen.starts.numel()
+        self.free = nn.Parameter(torch.randn(cells, len(self.classes), 2) * cells**-0.5)
+        self.layers.requires_grad_(False)
+
+    def forward(self, inputs: Tensor, channel: Channel) -> Tensor:
+        pictures = self.picture(inputs)
+        if self.free is not None:
+            written = self.layers.pen(pictures).response.flatten(1)
+            return _power(written @ torch.view_as_complex(self.free))
+        pieces = [self._fields(self.layers(some), channel) for some in pictures.split(self._step)]
+        return _power(torch.cat(pieces)[..., self._detectors]).mean(1)
+
+    def _fields(self, states: States, channel: Channel) -> Tensor:
+        """What the beacon gives at each port, `[n, tones, rx]`."""
+        layout, port = self.layout, self.settings.beacon_port
+        if isinstance(channel, Noisy) or self._on_fading:
+            blocks = max((state.response for state in states.values()), key=len)
+            beacon = blocks.new_zeros(len(blocks), 1, layout.tones, layout.tx)
+            beacon[..., port] = 1
+            return channel(states, beacon)[:, 0]
+        # On a bench the sounding itself is the beacon, and brings its own noise.
+        assert isinstance(channel, Knows)
+        return channel.response(states)[..., port]
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """Cross-entropy on the detectors' shares, so that no overall level matters."""
+        shares = outputs / outputs.sum(1, keepdim=True).clamp_min(1e-30)
+        return super().loss(self.settings.sharpness * (shares + 1e-12).sqrt(), targets)
+
+    def tally(self) -> Tally:
+        return Readings(self.classes)
+
+    def meet(self, channel: Channel) -> None:
+        """Note the noise and the ports' gains, for the report alone."""
+        self._on_fading = isinstance(channel, FadingChannel)
+        if isinstance(channel, FadingChannel):
+            self._noise_power = channel.noise_power
+        elif isinstance(channel, BenchChannel):
+            gains = np.abs(channel.anchor.rx) ** 2
+            self._noise_power = channel.noise_power * float(gains.mean())
+            self._moved_db = float(np.ptp(10 * np.log10(gains.mean(0)[self._detectors])))
+
+    def note(self, metrics: dict[str, Any], name: str, tally: Tally, draws: int) -> None:
+        if name == "over_the_air" and isinstance(tally, Readings):
+            self._readings = tally
+
+    def findings(self, systems: Mapping[str, System]) -> Findings:
+        readings, pen, notes = self._readings, self.layers.pen, []
+        assert readings is not None
+        figures: dict[str, Any] = {"right_detector_share": readings.share}
+        if (snr_db := readings.snr_db(self._noise_power)) is not None:
+            figures["received_snr_db"] = snr_db
+        rows = [
+            ("input", self.picture.description),
+            ("written by", f"{self.settings.input}, in {pen.shades} shades"),
+            ("detectors", "receive ports " + ", ".join(map(str, self._detectors))),
+            ("right detector's share of the power", f"{readings.share:.1%}"),
+        ]
+        if self._moved_db is not None:
+            figures["detector_imbalance_db"] = self._moved_db
+            rows.append(("detector imbalance since calibration", f"{self._moved_db:.2f} dB"))
+            if self._moved_db > _MOVED_DB:
+                notes.append(
+                    f"The detectors' gains have moved {self._moved_db:.1f} dB apart since "
+                    "calibration. Nothing undoes that: calibrate and train again."
+                )
+        return Findings(figures, {"Diffractive network": rows}, [readings.chart()], notes)
+
+    def traffic(self, samples: int) -> tuple[int, int]:
+        return samples, 0
+
+
+def _power(fields: Tensor) -> Tensor:
+    return torch.view_as_real(fields).square().sum(-1)
+
+
+def _input_surface(settings: DiffractiveSettings, layout: Layout) -> str:
+    name = settings.input_surface or layout.routes[0][0]
+    if name not in layout.surfaces:
+        raise InputError(f"model.input_surface: {unknown('surface', name, layout.surfaces)}")
+    route = next(route for route in layout.routes if name in route)
+    if sum(layout.surfaces[other].layers for other in route[route.index(name) :]) < 2:
+        raise InputError(
+            f"{name} has one layer, which the input takes, so no layer is left to train. A "
+            "diffractive network needs a stack, or a second surface in series (antennas.routes)"
+        )
+    return name
+
+
+def _detectors(settings: DiffractiveSettings, layout: Layout, classes: int) -> list[int]:
+    if (port := settings.beacon_port) >= layout.tx:
+        raise InputError(f"model.beacon_port is {port}, but the last port is {layout.tx - 1}")
+    if layout.rx < classes:
+        raise InputError(
+            f"each of the {classes} classes needs a receive antenna as its detector, "
+            f"and there are {layout.rx}"
+        )
+    ports = list(range(classes) if settings.detectors is None else settings.detectors)
+    if len(ports) != classes or len(set(ports)) != classes:
+        raise InputError(f"model.detectors must name {classes} different ports, one for each class")
+    if max(ports) >= layout.rx:
+        raise InputError(
+            f"model.detectors names {max(ports)}, but the last port is {layout.rx - 1}"
+        )
+    return ports
