@@ -112,11 +112,12 @@ class Plan:
 
     def new_system(self, layout: Layout, name: str = "", continuous: bool = False) -> System:
         """An untrained system. Every one starts from the same digital weights."""
-        if name == "digital":
+        wired = self.experiment.system.wired
+        if name == "digital" and wired:
             layout = Wire(layout).layout
         with seeded(self.experiment.seed, "weights"):
             system = self.experiment.system(self.experiment.model, layout, self.task, continuous)
-        if name in self.experiment.baselines:
+        if name in self.experiment.baselines or (name == "digital" and not wired):
             system.become(name)
         return system.to(self.device)
 

@@ -1,6 +1,7 @@
 """The systems that an experiment can name. Each is written once, against the channel seam."""
 
 from hil.systems.base import System
+from hil.systems.diffractive import Diffractive
 from hil.systems.focus import Focus
 from hil.systems.minn import Minn
 from hil.systems.ota_linear import LinearClassifier
@@ -9,6 +10,7 @@ from hil.systems.sis import Sis
 SYSTEMS: dict[str, type[System]] = {
     "minn": Minn,
     "ota-linear": LinearClassifier,
+    "d2nn": Diffractive,
     "focus": Focus,
     "sis": Sis,
 }

@@ -35,6 +35,7 @@ class System(nn.Module):
     sends_symbols: ClassVar[bool] = True  # so it needs radios, and phase
     one_use_a_sample: ClassVar[bool] = False  # so received symbols line up with targets
     needs_twin: ClassVar[bool] = False  # so it cannot run on a fading model
+    wired: ClassVar[bool] = True  # else its digital figure keeps the layout, and comes by `become`
     needs_fading: ClassVar[tuple[str, ...]] = ()  # the baselines that no bench can give
     in_the_air: ClassVar[str]
     in_software: ClassVar[str]
