@@ -16,9 +16,9 @@ from calibration.tensors import load_tensors, save_tensors
 from drivers.errors import InputError
 from drivers.layout import CodesLike, Layout
 from drivers.settings import Settings
+from drivers.stored import RECALIBRATION, TWIN_FILE
 
-FILE_NAME = "twin.safetensors"
-RECALIBRATION = "recalibration-"  # and a number: the folder of a twin that replaced a run's first
+FILE_NAME = TWIN_FILE
 
 
 class Scores(Settings):

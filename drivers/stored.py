@@ -16,7 +16,14 @@ VERSIONS = {
     "run": 1,
     "study": 1,
     "checkpoint": 1,
+    "channels": 1,
 }
+
+# Names in a run's folder that code without torch needs too.
+TWIN_FILE = "twin.safetensors"
+MODEL_FILE = "model.safetensors"
+CHECKPOINTS = "checkpoints"
+RECALIBRATION = "recalibration-"  # and a number: the folder of a twin that replaced a run's first
 
 
 def header(kind: str) -> dict[str, Any]:

@@ -1,21 +1,15 @@
-"""NumPy's .npz and MATLAB's .mat, both v5 and the HDF5 of v7.3."""
+"""Probes in an .npz or a .mat file."""
 
-import zipfile
-import zlib
-from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
-from scipy.io import matlab
 
-from calibration.formats.limits import MAX_CODES, MAX_VALUES, require_within
+from calibration.formats.limits import MAX_CODES, MAX_VALUES
 from calibration.formats.options import FileOptions
 from calibration.formats.recording import Recording, amplitudes
+from calibration.formats.variables import Arrays, read_variables
 from drivers.errors import InputError
-
-Arrays = dict[str, np.ndarray]
 
 _LIMITS = {
     "codes": MAX_CODES,
@@ -27,25 +21,12 @@ _LIMITS = {
     "gap_m": 1,
     "bits": 1,
 }
-_MATLAB_NUMBERS = ("double", "single", "logical", "int", "uint")
-# What the three libraries raise on a damaged file.
-_DAMAGE = (
-    *(OSError, EOFError, ValueError, TypeError, LookupError, RuntimeError),
-    *(zipfile.BadZipFile, zlib.error, matlab.MatReadError),
-)
 
 
 def read_arrays(path: Path, options: FileOptions) -> Recording:
     """The variables `codes` and `response` (or `power_dbm`), and the nominal values."""
     from_matlab = path.suffix.lower() == ".mat"
-    try:
-        arrays = (_hdf5 if h5py.is_hdf5(path) else _mat)(path) if from_matlab else _npz(path)
-    except InputError:
-        raise
-    except _DAMAGE as error:
-        raise InputError(
-            f"{path}: cut short, damaged or not a {path.suffix} file ({error})"
-        ) from error
+    arrays = _filled(path, read_variables(path, _LIMITS, _choose))
     name = "response" if "response" in arrays else "power_dbm"
     for key, array in arrays.items():
         if array.dtype.kind == "c" and key != "response":
@@ -78,75 +59,13 @@ def read_arrays(path: Path, options: FileOptions) -> Recording:
     )
 
 
-def _wanted(path: Path, names: Iterable[str]) -> dict[str, str]:
-    """The variables that are read, as the file spells them, by their lower-case names."""
-    names, found = list(names), dict[str, str]()
-    for name in names:
-        if name.lower() in _LIMITS and found.setdefault(name.lower(), name) != name:
-            raise InputError(f"{path}: it has both {found[name.lower()]} and {name}")
+def _choose(path: Path, found: dict[str, str], held: str) -> None:
     if "codes" not in found or not {"response", "power_dbm"} & set(found):
-        held = ", ".join(name for name in names[:20] if not name.startswith("#")) or "none"
         raise InputError(
             f"{path}: it needs the variables codes and response (or power_dbm), and has {held}"
         )
     if "response" in found:
         found.pop("power_dbm", None)
-    return found
-
-
-def _admit(path: Path, key: str, shape: Sequence[int], numeric: bool) -> None:
-    if not numeric:
-        raise InputError(f"{path}: {key} must be a plain array of numbers")
-    require_within(path, f"values in {key}", shape, _LIMITS[key])
-
-
-def _npz(path: Path) -> Arrays:
-    arrays, npy = {}, np.lib.format
-    with zipfile.ZipFile(path) as archive:
-        members = {name.removesuffix(".npy"): name for name in archive.namelist()}
-        for key, name in _wanted(path, members).items():
-            with archive.open(members[name]) as file:
-                first = npy.read_magic(file) == (1, 0)
-                header = npy.read_array_header_1_0 if first else npy.read_array_header_2_0
-                shape, _, dtype = header(file)
-                _admit(path, key, shape, dtype.kind in "biufc")
-                file.seek(0)
-                arrays[key] = npy.read_array(file, allow_pickle=False)
-    return _filled(path, arrays)
-
-
-def _mat(path: Path) -> Arrays:
-    with path.open("rb") as file:
-        held = {name: (shape, kind) for name, shape, kind in matlab.whosmat(file)}
-        wanted = _wanted(path, held)
-        for key, name in wanted.items():
-            _admit(path, key, held[name][0], held[name][1].startswith(_MATLAB_NUMBERS))
-        loaded = matlab.loadmat(file, variable_names=list(wanted.values()))
-    for key, name in wanted.items():  # a sparse logical array is listed as a plain one
-        _admit(path, key, (), isinstance(loaded[name], np.ndarray))
-    return _filled(path, {key: loaded[name] for key, name in wanted.items()})
-
-
-def _hdf5(path: Path) -> Arrays:
-    arrays = {}
-    with h5py.File(path, "r") as file:
-        for key, name in _wanted(path, file).items():
-            data = file[name]
-            kind = np.bytes_(data.attrs.get("MATLAB_class", b"double")).decode()
-            _admit(path, key, (), isinstance(data, h5py.Dataset))
-            compound = data.dtype.names == ("real", "imag")
-            numeric = kind.startswith(_MATLAB_NUMBERS) and (compound or data.dtype.kind in "biufc")
-            _admit(path, key, data.shape, numeric)
-            if data.attrs.get("MATLAB_empty"):
-                values = np.empty(0)
-            elif compound:
-                parts = data[()]
-                values = parts["real"].astype(complex)
-                values.imag = parts["imag"]
-            else:
-                values = np.asarray(data[()])
-            arrays[key] = values.T  # MATLAB's first axis is HDF5's last
-    return _filled(path, arrays)
 
 
 def _filled(path: Path, arrays: Arrays) -> Arrays:

@@ -11,12 +11,13 @@ from torch import Tensor
 from calibration.anchor import match_opening
 from calibration.fitting.scoring import decibels, nmse_db
 from calibration.measurements import Phase
-from calibration.states import States, codes_of
+from calibration.states import States, codes_of, states_of
 from calibration.twin import Twin
 from drivers.errors import InputError, RunError
 from drivers.layout import Codes, count, take
 from hil.bench import Bench
-from hil.channels.seam import Channel, Knows, symbol_power
+from hil.channels.opposites import opposite_patterns
+from hil.channels.seam import Channel, Knows, Wrapper, symbol_power
 from hil.link.radio import NO_PHASE
 from hil.link.reading import Reading
 from hil.link.session import Session, Shot
@@ -120,6 +121,10 @@ class BenchChannel:
             raise InputError(f"symbols must have shape {wanted}, not {list(symbols.shape)}")
         if not (power := float(symbol_power(symbols.detach()).mean())) <= _MAX_POWER:
             raise InputError(f"the symbols' mean power is {power:.3g}; the limit is 1 on each tone")
+        if not states:
+            # Each pass has half the power, so energy and SNR are those of one pass without them.
+            first, second = (self(s, symbols / 2**0.5) for s in self._opposites(symbols.device))
+            return (first + second) / 2**0.5
         sent = symbols.detach().cpu().numpy().reshape(-1, *symbols.shape[2:])
         received = np.empty((len(sent), self.layout.tones, self.layout.rx), np.complex64)
         bursts = list(self._bursts(_batch(states, len(symbols)), len(sent)))
@@ -131,6 +136,9 @@ class BenchChannel:
 
     def response(self, states: States) -> Tensor:
         """The response `[n, tones, rx, tx]`, sounded at the cost of one probe a state."""
+        if not states:
+            first, second = map(self.response, self._opposites(self.twin.model.scale.device))
+            return (first + second) / 2
         codes = _batch(states, max(len(state.response) for state in states.values()))
         shots = (Shot(take(codes, index)) for index in range(count(codes)))
         limit = np.sqrt(self._noise_power[:, None] * 10 ** (self.bench.file.link.min_snr_db / 10))
@@ -140,6 +148,10 @@ class BenchChannel:
             responses.append((reading.response if reading else limit + 0j) / gains)
         device = next(iter(states.values())).response.device
         return torch.tensor(np.array(responses), dtype=torch.complex64, device=device)
+
+    def _opposites(self, device: torch.device) -> list[States]:
+        both = opposite_patterns(self.layout)
+        return [states_of(take(both, slice(i, i + 1)), self.layout, device) for i in (0, 1)]
 
     def _run(
         self, shots: Iterator[Shot], number: int, skip_faint: bool
@@ -166,20 +178,20 @@ def _batch(states: States, blocks: int) -> Codes:
     return {name: np.broadcast_to(c, (max(lengths), *c.shape[1:])) for name, c in codes.items()}
 
 
-class PhysicsAware:
+class PhysicsAware(Wrapper):
     """The bench goes forward and the twin goes back."""
 
     def __init__(self, bench: Channel, twin: Channel) -> None:
-        self._bench, self._twin, self.layout = bench, twin, twin.layout
+        self.inner, self._twin, self.layout = bench, twin, twin.layout
 
     def __call__(self, states: States, symbols: Tensor) -> Tensor:
         modelled = self._twin(states, symbols)
-        return self._bench(states, symbols) + (modelled - modelled.detach())
+        return self.inner(states, symbols) + (modelled - modelled.detach())
 
     def response(self, states: States) -> Tensor:
-        assert isinstance(self._bench, Knows)
+        assert isinstance(self.inner, Knows)
         assert isinstance(self._twin, Knows)
-        modelled, measured = self._twin.response(states), self._bench.response(states)
-        if isinstance(self._bench, BenchChannel) and not self._bench.coherent:
+        modelled, measured = self._twin.response(states), self.inner.response(states)
+        if isinstance(self.inner, BenchChannel) and not self.inner.coherent:
             measured = measured.abs() * torch.sgn(modelled.detach())
         return measured + (modelled - modelled.detach())

@@ -1,17 +1,23 @@
 """Channels that are computed: a twin, a fading model, and no channel at all."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
 import torch
 from torch import Tensor
 
 from calibration.fading import FadingSettings
-from calibration.fading_pair import PairModel
+from calibration.fading.links import LinkModel, Links
+from calibration.fading.pair import PairModel
 from calibration.models import Network
-from calibration.states import States
+from calibration.states import States, states_of
 from calibration.twin import Twin
 from drivers.errors import RunError
 from drivers.layout import Layout
 from drivers.seeds import derive
-from hil.channels.seam import symbol_power, through
+from hil.channels.opposites import opposite_patterns
+from hil.channels.seam import Channel, beneath, symbol_power, through
 
 
 def _noisy(clean: Tensor, power: Tensor | float, generator: torch.Generator) -> Tensor:
@@ -40,7 +46,10 @@ class TwinChannel:
         return self._noise_power + self._error_power * sent_power
 
     def response(self, states: States) -> Tensor:
-        return self.twin.model(states)
+        if states:
+            return self.twin.model(states)
+        both = states_of(opposite_patterns(self.layout), self.layout, self._noise_power.device)
+        return self.twin.model(both).mean(0, keepdim=True)
 
     def singular_values(self, count: int) -> Tensor:
         if not isinstance(model := self.twin.model, Network):
@@ -49,25 +58,41 @@ class TwinChannel:
 
 
 class FadingChannel:
-    """A Ricean model with white receiver noise. `seed` fixes the model, `draws` its stream."""
+    """A fading model with white receiver noise. `seed` fixes the model, `draws` its stream.
+
+    Only the stream named "test" meets the test channels of a file, which lies in `folder`.
+    """
 
     def __init__(
-        self, settings: FadingSettings, layout: Layout, seed: int, draws: str, device: str = "cpu"
+        self,
+        settings: FadingSettings,
+        layout: Layout,
+        seed: int,
+        draws: str,
+        device: str = "cpu",
+        folder: Path = Path(),
     ) -> None:
         self.layout = layout
-        self.model = settings.model(layout, seed).to(device)
+        self.model = settings.model(layout, seed, draws == "test", folder).to(device)
         self.noise_power = 10 ** (-settings.snr_db / 10)
         self.generator = torch.Generator(device).manual_seed(derive(seed, "fading", draws))
+        self.held: Links | None = None
 
     def __call__(self, states: States, symbols: Tensor) -> Tensor:
-        response = self.model(states, len(symbols), self.generator)
-        return _noisy(through(response, symbols), self.noise_power, self.generator)
+        if isinstance(self.model, LinkModel):
+            clean = self.model.carry(states, symbols, self.generator, self.held)
+        else:
+            clean = through(self.model(states, len(symbols), self.generator), symbols)
+        return _noisy(clean, self.noise_power, self.generator)
 
     def noise(self, sent_power: Tensor) -> Tensor:
         return torch.full_like(sent_power, self.noise_power)
 
     def response(self, states: States) -> Tensor:
-        blocks = max(len(state.response) for state in states.values())
+        if self.held:
+            assert isinstance(self.model, LinkModel)
+            return self.model.response(self.held, states)
+        blocks = max((len(state.response) for state in states.values()), default=1)
         return self.model(states, blocks, self.generator)
 
     def singular_values(self, count: int) -> Tensor:
@@ -80,6 +105,23 @@ class FadingChannel:
         gains = values.pow(-2).mean(-1, keepdim=True).rsqrt()
         fades = torch.arange(len(symbols), device=symbols.device) % len(gains)
         return _noisy(gains[fades, None] * symbols, self.noise_power, self.generator)
+
+
+@contextmanager
+def one_fade(channel: Channel, blocks: int) -> Iterator[Links | None]:
+    """Keep a fade for each of `blocks` while it is learned of and used, and give its links.
+
+    Other channels hold still anyway, and their links are not known.
+    """
+    model = beneath(channel)
+    if not (isinstance(model, FadingChannel) and isinstance(model.model, LinkModel)):
+        yield None
+        return
+    model.held = model.model.draw(blocks, model.generator)
+    try:
+        yield model.held
+    finally:
+        model.held = None
 
 
 class Wire:

@@ -5,6 +5,7 @@ from typing import Protocol, runtime_checkable
 import torch
 from torch import Tensor
 
+from calibration.fading.links import through as through
 from calibration.states import States
 from drivers.layout import Layout
 
@@ -19,7 +20,8 @@ class Channel(Protocol):
 
         A block is a run of uses that share one fade and one state. Each state's first axis is
         `blocks`, or 1 for all of them. The power limit is a mean of 1 on each tone, summed over
-        the transmit ports.
+        the transmit ports. Empty `states` take the surfaces out of the channel: a fading model
+        keeps its direct path, and a bench or a twin sends twice, under opposite patterns.
         """
 
 
@@ -57,13 +59,15 @@ class Apertures(Protocol):
         """`symbols` `[blocks, uses, tones, streams]`, each stream on a singular mode of its own."""
 
 
-def through(response: Tensor, symbols: Tensor) -> Tensor:
-    """`response` `[blocks or 1, tones, rx, tx]` applied to `[blocks, uses, tones, tx]`."""
-    if response.shape[:2] == (1, 1):
-        return symbols @ response[0, 0].mT
-    if len(response) == 1:
-        return torch.einsum("trx,butx->butr", response[0], symbols)
-    return torch.einsum("btrx,butx->butr", response, symbols)
+class Wrapper:
+    """A channel that passes its symbols on to `inner`."""
+
+    inner: Channel
+
+
+def beneath(channel: Channel) -> Channel:
+    """The model or the bench that really carries the symbols of `channel`."""
+    return beneath(channel.inner) if isinstance(channel, Wrapper) else channel
 
 
 def symbol_power(symbols: Tensor) -> Tensor:

@@ -153,10 +153,11 @@ def train(
     ) as result:
         if result.done:
             return _reported(result)
-        result.metrics["provenance"] = {"kind": "fading model", "name": "Ricean"}
         if known and twin:
             _inherit_twin(result, known, Path(twin))
             result.metrics["provenance"] = known.provenance
+        elif fading := plan.experiment.file.fading:
+            result.metrics["provenance"] = fading.provenance
         train_into(result, plan, known)
     return _reported(result)
 

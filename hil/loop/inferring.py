@@ -6,9 +6,10 @@ from pathlib import Path
 from torch import Tensor
 
 from calibration.fitting.coverage import MIN_PATTERNS
-from calibration.twin import RECALIBRATION, Twin
+from calibration.twin import Twin
 from drivers.errors import RunError
 from drivers.progress import log, progress
+from drivers.stored import RECALIBRATION
 from hil.bench import Bench
 from hil.channels.bench import BenchChannel, Verdict
 from hil.link.radio import RadioLink
@@ -52,7 +53,8 @@ def infer_into(run: Run, plan: Plan, models: Models, twin: Twin | None) -> None:
 
 def _on_fading(run: Run, plan: Plan, models: Models) -> None:
     system, channel = models.systems[MAIN], plan.fading("test")
-    run.metrics["provenance"] = {"kind": "fading model", "name": "Ricean"}
+    assert plan.experiment.file.fading
+    run.metrics["provenance"] = plan.experiment.file.fading.provenance
     system.meet(channel)
     tap = Tap(channel)
     with progress("Testing", len(spans(plan))) as tick:

@@ -108,7 +108,8 @@ class Plan:
         """The fading model, with a stream of fades and noise of its own."""
         settings = self.experiment.file.fading
         assert settings is not None
-        return FadingChannel(settings, self.layout, self.experiment.seed, draws, self.device)
+        seed, folder = self.experiment.seed, self.experiment.document.folder
+        return FadingChannel(settings, self.layout, seed, draws, self.device, folder)
 
     def new_system(self, layout: Layout, name: str = "", continuous: bool = False) -> System:
         """An untrained system. Every one starts from the same digital weights."""

@@ -11,7 +11,7 @@ from calibration.fitting.scoring import decibels
 from calibration.states import States
 from drivers.progress import progress
 from drivers.seeds import stream
-from hil.channels.seam import Channel, Knows, symbol_power
+from hil.channels.seam import Channel, Knows, Wrapper, symbol_power
 from hil.loop.plan import Plan
 from hil.runs.folder import Run
 from hil.runs.models import MAIN, Models
@@ -22,16 +22,16 @@ _KEPT_SYMBOLS = 600
 _KEPT_PORTS = 4
 
 
-class Tap:
+class Tap(Wrapper):
     """Passes a channel through, noting the received power and the first symbols."""
 
     def __init__(self, channel: Channel) -> None:
-        self._channel, self.layout = channel, channel.layout
+        self.inner, self.layout = channel, channel.layout
         self._first: Tensor | None = None
         self._energy, self._values = 0.0, 0
 
     def __call__(self, states: States, symbols: Tensor) -> Tensor:
-        received = self._channel(states, symbols)
+        received = self.inner(states, symbols)
         if self._first is None:
             self._first = (
                 received.flatten(0, 1)[:_KEPT_SYMBOLS, self.layout.tones // 2].cpu().clone()
@@ -41,8 +41,8 @@ class Tap:
         return received
 
     def response(self, states: States) -> Tensor:
-        assert isinstance(self._channel, Knows)
-        return self._channel.response(states)
+        assert isinstance(self.inner, Knows)
+        return self.inner.response(states)
 
     def note(self, run: Run, plan: Plan, noise_power: float) -> None:
         """Record the received SNR, against `noise_power` in one symbol, and the constellations."""

@@ -11,6 +11,7 @@ from calibration.fitting.scoring import decibels
 from calibration.twin import Twin
 from drivers.errors import RunError
 from drivers.seeds import stream
+from drivers.stored import CHECKPOINTS
 from hil.bench import Bench
 from hil.channels.bench import BenchChannel
 from hil.channels.models import TwinChannel, Wire
@@ -22,7 +23,6 @@ from hil.loop.scoring import note_score, score
 from hil.runs.folder import Run
 from hil.runs.models import FILE_NAME as MODEL_FILE
 from hil.runs.models import MAIN, Models
-from hil.training import checkpoint as checkpoints
 from hil.training.checkpoint import Checkpoint
 from hil.training.trainers import Effort, train_on_bench, train_on_model
 
@@ -54,11 +54,11 @@ def checkpoint(run: Run, name: str, bench: Bench | None = None) -> Checkpoint:
     """
     if bench and bench.file.simulated:
         return Checkpoint()
-    return Checkpoint(run.path / checkpoints.FOLDER / f"{name}.safetensors")
+    return Checkpoint(run.path / CHECKPOINTS / f"{name}.safetensors")
 
 
 def forget_checkpoints(run: Run) -> None:
-    shutil.rmtree(run.path / checkpoints.FOLDER, ignore_errors=True)
+    shutil.rmtree(run.path / CHECKPOINTS, ignore_errors=True)
 
 
 def train_models(run: Run, plan: Plan, twin: Twin | None, resumable: bool = False) -> Models:

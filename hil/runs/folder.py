@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from drivers.errors import InputError
-from drivers.stored import check_header, header, to_json, write_whole
+from drivers.stored import CHECKPOINTS, RECALIBRATION, check_header, header, to_json, write_whole
 from hil.runs.resuming import require_same_devices, require_same_settings
 
 RUN_FILE = "run.json"
@@ -103,9 +103,9 @@ class Run:
             run.record.setdefault("resumed", []).append(now)
             run.record.pop("error", None)
             # The next attempt starts from the first twin, and checks the bench afresh.
-            for folder in run.path.glob("recalibration-*"):
+            for folder in run.path.glob(f"{RECALIBRATION}*"):
                 folder.rename(run.path / f"interrupted-{len(run.record['resumed'])}-{folder.name}")
-                shutil.rmtree(run.path / "checkpoints", ignore_errors=True)
+                shutil.rmtree(run.path / CHECKPOINTS, ignore_errors=True)
         else:
             versions = {"python": platform.python_version(), **{n: version(n) for n in _LIBRARIES}}
             begun = {"name": name, "started": now, "versions": versions, "devices": {}}

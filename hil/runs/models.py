@@ -8,9 +8,10 @@ import torch
 
 from calibration.tensors import load_tensors, save_tensors
 from drivers.errors import InputError
+from drivers.stored import MODEL_FILE
 from hil.systems import System
 
-FILE_NAME = "model.safetensors"
+FILE_NAME = MODEL_FILE
 MAIN = "over_the_air"
 
 

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from calibration.tensors import load_tensors, save_tensors
 
-FOLDER = "checkpoints"
 EVERY_S = 1.0
 _MAX_SHARE = 0.02  # of the time that saving may take
 

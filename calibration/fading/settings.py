@@ -1,0 +1,137 @@
+"""An experiment's `[fading]` table, and the model that it describes."""
+
+import math
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+
+from calibration.fading.geometry import Geometry, Scatter, require_in_front
+from calibration.fading.links import MAX_FIELD_VALUES, Fades, LinkModel, field_values
+from calibration.fading.pair import MAX_LINK_VALUES, PairModel, Sight
+from calibration.fading.sets import ChannelSet, Stored
+from calibration.models.nominal import has_geometry
+from drivers.errors import InputError
+from drivers.layout import Layout
+from drivers.routes import require_facing
+from drivers.seeds import derive
+from drivers.settings import PathText, Settings
+from drivers.specs import Antennas, SurfaceSettings
+
+Decibels = Annotated[float, Field(ge=-100, le=200)]
+_OF_LINKS = ("tx_k_db", "rx_k_db", "direct_k_db", "direct_db", "scatterers", "rx_range_m")
+
+
+class FadingSettings(Settings):
+    """An experiment's `[fading]` table."""
+
+    frequency_hz: PositiveFloat
+    antennas: Antennas = Antennas()
+    surfaces: dict[str, SurfaceSettings] = Field(min_length=1)
+    snr_db: Decibels = 20.0  # at each receive port, through the surfaces under random phases
+    normalise: bool = True  # else the links keep their levels, and `snr_db` is the transmit SNR
+    ricean_k_db: Decibels = 10.0
+    tx_k_db: Decibels | None = None  # each link's own factor
+    rx_k_db: Decibels | None = None
+    direct_k_db: Decibels | None = None
+    direct_db: Decibels | None = None  # the direct path's SNR over `snr_db`; none without it
+    scatterers: int = Field(0, ge=0, le=1000)  # fixed points on each link, for Rayleigh scatter
+    rx_range_m: tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat] | None = None
+    line_of_sight: Sight = "spherical"  # between two surfaces in series
+    fresh: bool = True  # a new fade for each block, or one for the whole run
+    continuous: bool = False  # cells take any phase, whatever their bits
+    channels_file: PathText | None = None
+    test_channels: PositiveInt | None = None  # the last so many of that file
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for wrong, message in (
+            (self.test_channels and not self.channels_file, "test_channels needs channels_file"),
+            (
+                self.direct_k_db is not None and self.direct_db is None,
+                "direct_k_db needs direct_db",
+            ),
+            (
+                self.rx_range_m and not (self.fresh or self.scatterers),
+                "a moving receiver cannot keep one Rayleigh fade; set fresh, or give scatterers",
+            ),
+        ):
+            if wrong:
+                raise InputError(message)
+        for key in self._changed(*_OF_LINKS, "fresh") if self.channels_file else ():
+            raise InputError(f"{key} cannot change the channels of channels_file")
+        return self
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        if self.channels_file:
+            return {"kind": "fading model", "name": "a set of channels from a file"}
+        return {"kind": "fading model", "name": "Saleh-Valenzuela" if self.scatterers else "Ricean"}
+
+    def layout(self, folder: Path = Path()) -> Layout:
+        """One tone, between the antennas that the table places or its file has."""
+        surfaces = {n: s.spec(self.frequency_hz, folder) for n, s in self.surfaces.items()}
+        ports = {"tx": len(self.antennas.tx_m), "rx": len(self.antennas.rx_m)}
+        if self.channels_file:
+            ports = ChannelSet.read(folder / self.channels_file, surfaces).sizes
+        layout = Layout(
+            frequency_hz=self.frequency_hz,
+            tx=max(1, ports["tx"]),
+            rx=max(1, ports["rx"]),
+            surfaces=surfaces,
+            antennas=self.antennas,
+        )
+        if not (has_geometry(layout) or self.channels_file):
+            raise InputError("a fading model needs fading.antennas.tx_m and fading.antennas.rx_m")
+        if (values := field_values(layout)) > MAX_FIELD_VALUES:
+            raise InputError(
+                f"the fading model's {values:,} field values (cells x layers x antennas) "
+                f"pass the limit of {MAX_FIELD_VALUES:,}"
+            )
+        require_facing(layout.routes, layout.surfaces)
+        if layout.is_pair:
+            for key in self._changed(*_OF_LINKS, "normalise", "channels_file"):
+                raise InputError(f"fading.{key} is not for two surfaces in series")
+            if (pairs := math.prod(s.cells for s in layout.surfaces.values())) > MAX_LINK_VALUES:
+                raise InputError(
+                    f"the two surfaces have {pairs:,} pairs of cells between them, past the "
+                    f"fading model's limit of {MAX_LINK_VALUES:,}"
+                )
+        elif len(layout.routes) < len(layout.surfaces):
+            raise InputError("a fading model with surfaces in series takes just two surfaces")
+        elif self.line_of_sight == "plane":
+            raise InputError("fading.line_of_sight is for two surfaces in series (antennas.routes)")
+        if self.rx_range_m:
+            require_in_front(layout, self.rx_range_m)
+        return layout
+
+    def model(
+        self, layout: Layout, seed: int, testing: bool = False, folder: Path = Path()
+    ) -> LinkModel | PairModel:
+        """The model of this table. `seed` places its scatterers, and picks a fixed fade."""
+        if layout.is_pair:
+            return PairModel(layout, self.ricean_k_db, self.fresh, seed, self.line_of_sight)
+        generator = torch.Generator().manual_seed(derive(seed, "fade"))
+        fades: Fades
+        if self.channels_file:
+            stored = ChannelSet.read(folder / self.channels_file, layout.surfaces)
+            used, training = (stored.span(side, self.test_channels) for side in (testing, False))
+            fades = Stored(stored, layout.surfaces, used, training)
+        else:
+            into, out, direct = (
+                self.ricean_k_db if k_db is None else k_db
+                for k_db in (self.tx_k_db, self.rx_k_db, self.direct_k_db)
+            )
+            scatter = Scatter(self.scatterers, self.fresh, seed, layout.wavelength_m)
+            fades = Geometry(
+                layout, scatter, (into, out, direct), self.direct_db, self.rx_range_m, generator
+            )
+        model = LinkModel(layout, fades)
+        if self.normalise:
+            model.normalise(seed, generator)
+        return model
+
+    def _changed(self, *keys: str) -> list[str]:
+        fields = type(self).model_fields
+        return [key for key in keys if getattr(self, key) != fields[key].default]
