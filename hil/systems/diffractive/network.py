@@ -37,7 +37,7 @@ class DiffractiveSettings(Settings):
     input_surface: str | None = None  # by default, the first that the beacon meets
     beacon_port: NonNegativeInt = 0
     detectors: tuple[NonNegativeInt, ...] | None = None  # a receive port for each class
-    sharpness: float = Field(10.0, gt=0, le=1000)  # of the loss; no decision depends on it
+    sharpness: float = Field(14.0, gt=0, le=1000)  # of the loss; no decision depends on it
 
 
 class _Layers(SurfaceWeights):
@@ -95,16 +95,18 @@ class Diffractive(System):
         self._readings: Readings | None = None
 
     def become(self, baseline: str) -> None:
-        """The digital figure: any complex matrix from the input layer to the detectors."""
+        """The digital figure: any complex affine map from the input layer to the detectors."""
         cells = self.layers.pen.starts.numel()
-        self.free = nn.Parameter(torch.randn(cells, len(self.classes), 2) * cells**-0.5)
+        self.free = nn.Parameter(torch.randn(cells + 1, len(self.classes), 2) * cells**-0.5)
         self.layers.requires_grad_(False)
 
     def forward(self, inputs: Tensor, channel: Channel) -> Tensor:
         pictures = self.picture(inputs)
         if self.free is not None:
-            written = self.layers.pen(pictures).response.flatten(1)
-            return _power(written @ torch.view_as_complex(self.free))
+            # With the background in the constant, descent is far better conditioned.
+            written, blank = (self.layers.pen(p).response for p in (pictures, 0 * pictures[:1]))
+            weights = torch.view_as_complex(self.free)
+            return _power((written - blank).flatten(1) @ weights[1:] + weights[0])
         pieces = [self._fields(self.layers(some), channel) for some in pictures.split(self._step)]
         return _power(torch.cat(pieces)[..., self._detectors]).mean(1)
 

@@ -1,0 +1,83 @@
+"""Two-bit cells on a small simulated bench with every impairment on, for four of the digits."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits
+
+import hil
+from drivers.errors import InputError
+from tests.diffractive import rig
+
+SETTINGS = rig.TRAINING | {
+    "data.name": "four.npz",
+    "data.test_samples": 100,
+    "experiment.digital": False,
+    "training.epochs": 20,
+}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder, digits = tmp_path_factory.mktemp("d2nn"), load_digits(n_class=4)
+    np.savez(folder / "four.npz", x=digits.images, y=digits.target)
+    hil.calibrate(rig.BENCH, 240, overrides={"calibration.model": "uncoupled"}, out=folder / "twin")
+    return folder
+
+
+def run(folder, out, changes, bench=rig.BENCH):
+    options = {"twin": folder / "twin", "data_dir": folder, "report": False}
+    return hil.run("d2nn-bench", bench, overrides=SETTINGS | changes, out=out, **options)
+
+
+@pytest.mark.parametrize("modulation", ["amplitude", "phase"])
+def test_the_bench_classifies_as_the_twin_forecasts(modulation, folder, tmp_path):
+    changes = {"model.input": modulation, "experiment.controls": ["uncalibrated"]}
+    result = run(folder, tmp_path, changes)
+    accuracy = result["accuracy"]
+    assert result["provenance"]["kind"] == "simulated bench"
+    assert accuracy["over_the_air"] > max(0.75, accuracy["uncalibrated"])
+    assert accuracy["over_the_air"] == pytest.approx(accuracy["on_the_twin"], abs=0.1)
+    assert result["bench"]["surface_writes"] > 200
+    assert 20 < result["received_snr_db"] < 60
+    assert result["detector_imbalance_db"] < 0.3
+
+
+def test_software_does_not_undo_the_gains_of_the_detectors(folder, tmp_path):
+    """The anchor finds the new gains, and the twin stays true, but the decisions suffer."""
+    options = {"data_dir": folder}
+    hil.train("d2nn-bench", folder / "twin", overrides=SETTINGS, out=tmp_path / "model", **options)
+    uneven = {"simulation.radio.chain_gain_db": 8, "radios.sdr.tx_gain_db": -30}
+    result = hil.infer(
+        tmp_path / "model", rig.BENCH, overrides=uneven, out=tmp_path / "air", **options
+    )
+    assert not result["drift"]["recalibrations"]
+    assert result["accuracy"]["over_the_air"] < result["accuracy"]["on_the_twin"] - 0.2
+    assert "gains have moved" in result.report.read_text()
+
+
+def test_an_analyzer_and_a_switch_serve_as_the_detectors(folder, tmp_path):
+    text = Path(rig.BENCH).read_text().partition("[radios.sdr]")[0]
+    text += '[analyzers.vna]\ndriver = "sim"\ntx = 1\nrx = 1\n'
+    text += '[switches.fan]\ndriver = "sim"\nside = "rx"\nports = 4\n'
+    (bench := tmp_path / "bench.toml").write_text(text)
+    changes = SETTINGS | {"calibration": {"probes": 240, "model": "uncoupled"}}
+    result = hil.run(
+        "d2nn-bench", bench, overrides=changes, out=tmp_path / "run", data_dir=folder, report=False
+    )
+    assert result["accuracy"]["over_the_air"] > 0.75
+
+
+def test_physics_aware_steps_go_through_the_bench(folder, tmp_path):
+    changes = {"training.trainer": "physics-aware", "training.bench_steps": 3}
+    changes |= {"training.batch_size": 32, "training.epochs": 5, "data.test_samples": 40}
+    result = run(folder, tmp_path, changes)
+    assert result["training"][1]["surface_writes"] >= 3 * 30
+    assert result["accuracy"]["over_the_air"] > 0.6
+
+
+def test_a_bench_with_too_few_detectors_is_refused_before_it_opens(tmp_path):
+    with pytest.raises(InputError, match="as its detector, and there are 4"):
+        hil.run("d2nn-bench", "sim-stack", overrides=rig.TRAINING, out=tmp_path / "run")
+    assert not (tmp_path / "run").exists()
