@@ -70,6 +70,12 @@ def beneath(channel: Channel) -> Channel:
     return beneath(channel.inner) if isinstance(channel, Wrapper) else channel
 
 
+def model_of(channel: Channel) -> Noisy | None:
+    """The model beneath `channel`. A bench has none."""
+    inner = beneath(channel)
+    return inner if isinstance(inner, Noisy) else None
+
+
 def symbol_power(symbols: Tensor) -> Tensor:
     """The power on each tone of each use, summed over the last axis, which is kept."""
     return torch.view_as_real(symbols.resolve_conj()).square().sum((-2, -1))[..., None]

@@ -16,6 +16,7 @@ from hil.channels.models import FadingChannel, Wire
 from hil.data.sets import Task
 from hil.experiment import Experiment, split_overrides
 from hil.loop.start import load_weights
+from hil.runs.models import MAIN
 from hil.systems import System
 from hil.training.trainers import check_trainer, seeded
 
@@ -122,10 +123,10 @@ class Plan:
             system.become(name)
         return system.to(self.device)
 
-    def warm_start(self, system: System) -> None:
+    def warm_start(self, system: System, name: str = MAIN) -> None:
         """Give `system` the weights of `experiment.start_from`, if there is one."""
         if folder := self.experiment.start:
-            load_weights(system, folder)
+            load_weights(system, folder, name)
 
     def settings(self) -> dict[str, Any]:
         """What a run's record keeps."""

@@ -74,8 +74,7 @@ def train_models(run: Run, plan: Plan, twin: Twin | None, resumable: bool = Fals
             system.surfaces.scramble(stream(seed, "fixed surface"))
             system.surfaces.requires_grad_(False)
         settings = plan.experiment.file.training
-        if name == MAIN:
-            plan.warm_start(system)
+        plan.warm_start(system, name)
         system.prepare(channel)
         if not any(parameter.requires_grad for parameter in system.parameters()):
             settings = settings.model_copy(update={"epochs": 0})
