@@ -19,6 +19,7 @@ MAX_TRIALS = 10_000
 MAX_PANELS = 24
 SCALES = ("quick", "paper")
 SEED_KEY = "experiment.seed"
+START_KEY = "experiment.start_from"
 COLUMNS = (
     "seed",
     "seeds",
@@ -73,7 +74,21 @@ class Sources(Settings):
     twin: str | None = None
 
 
-class StudyTable(Sources):
+class Start(Sources):
+    """One `[starts.NAME]`: a run that is made once, and that trials fine-tune."""
+
+    settings: Changes = Field(default_factory=dict)
+    seed: NonNegativeInt = 0
+    run: str | None = None  # a finished run, to use in place of making it
+
+
+class Starting(Sources):
+    """The same for trials, which may also name one of the study's starts."""
+
+    start: str | None = None
+
+
+class StudyTable(Starting):
     """`[study]`."""
 
     seeds: Seeds = Field(default_factory=lambda: [0, 1, 2])
@@ -81,7 +96,7 @@ class StudyTable(Sources):
     notes: str = ""
 
 
-class Case(Sources):
+class Case(Starting):
     """One entry of `[[cases.AXIS]]`: whatever must change together."""
 
     name: str | int | float
@@ -96,6 +111,7 @@ class Plot(Settings):
     y: Names = Field(default_factory=list)  # by default, the experiment's own metric
     against: str | None = None  # a figure that places the points of `x`, in place of its values
     per: Names = Field(default_factory=list)  # axes that get a plot for each value, not a line
+    levels: Names = Field(default_factory=list)  # figures of the starts, drawn as level lines
     title: str = ""
     x_label: str = ""
     y_label: str = ""
@@ -109,6 +125,7 @@ class Axes(Settings):
     settings: Changes = Field(default_factory=dict)
     grid: Annotated[dict[str, list[Any]], BeforeValidator(dotted)] = Field(default_factory=dict)
     cases: Annotated[dict[str, list[Case]], BeforeValidator(dotted)] = Field(default_factory=dict)
+    starts: dict[str, Start] = Field(default_factory=dict)
 
 
 class Scale(Axes):
@@ -131,7 +148,7 @@ class Point:
     """One value of every axis, and what it asks for."""
 
     values: dict[str, Any]
-    sources: Sources
+    sources: Starting
     overrides: dict[str, Any]
 
 
@@ -146,6 +163,7 @@ class Grid:
     axes: dict[str, list[Any]]
     plots: list[Plot]
     points: list[Point]
+    starts: dict[str, Start]  # those that the points name, at this scale
 
     @classmethod
     def load(
@@ -162,6 +180,7 @@ class Grid:
         own = {k.partition(".")[2]: asked.pop(k) for k in list(asked) if k.startswith("study.")}
         keys = file.study.model_dump() | {"seeds": chosen.seeds or file.study.seeds} | own
         table = parse(StudyTable, keys, document.name, "study")
+        changed = {key: asked.pop(key) for key in list(asked) if key.startswith("starts.")}
         grid, cases = file.grid | chosen.grid, file.cases | chosen.cases
         fixed = _anchored(file.settings | chosen.settings, document.folder)
         fixed |= _anchored(asked, Path.cwd())
@@ -175,9 +194,10 @@ class Grid:
                 for picked in itertools.product(*cases.values())
                 for varied in _product(grid)
             ]
+            starts = _starts(file, chosen, changed, points, table, document.folder)
         except InputError as error:
             raise InputError(f"{document.name}: {error}") from error
-        return cls(document, scale, table, fixed, axes, file.plots, points)
+        return cls(document, scale, table, fixed, axes, file.plots, points, starts)
 
 
 def shown(value: Any) -> str:
@@ -197,6 +217,48 @@ def _product(grid: dict[str, list[Any]]) -> Iterable[dict[str, Any]]:
 def _anchored(changes: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     """`changes` with their paths made absolute, since they go into files in other folders."""
     return {k: str(folder / v) if names_a_file(k, v) else v for k, v in changes.items()}
+
+
+def _starts(
+    file: StudyFile,
+    scale: Scale,
+    asked: dict[str, Any],
+    points: list[Point],
+    table: StudyTable,
+    folder: Path,
+) -> dict[str, Start]:
+    """A start that only the other scale defines is left out, so its trials begin untrained."""
+    tables = {}
+    for name, start in (file.starts | scale.starts).items():
+        own = {"settings": _anchored(start.settings, folder)}
+        own |= {"experiment": table.experiment} if start.experiment is None else {}
+        tables[name.lower()] = start.model_dump() | own
+    for dotted_key, value in asked.items():
+        name, _, key = dotted_key.removeprefix("starts.").partition(".")
+        if name not in tables:
+            raise unknown("start", name, tables)
+        if key.startswith("settings."):
+            tables[name]["settings"] |= _anchored({key.partition(".")[2]: value}, Path.cwd())
+        else:
+            tables[name][key] = (
+                str(Path(str(value)).expanduser().absolute()) if key == "run" else value
+            )
+    known = {
+        name.lower() for axes in (file, file.quick, file.paper) if axes for name in axes.starts
+    }
+    starts = {}
+    for point in points:
+        if (name := point.sources.start or "") and name not in known:
+            raise unknown("start", name, known)
+        if name in tables:
+            if START_KEY in point.overrides:
+                raise InputError(
+                    f"the start {name} sets {START_KEY}; set starts.{name}.run instead"
+                )
+            start = starts[name] = parse(Start, tables[name], f"starts.{name}")
+            if SEED_KEY in start.settings or not (start.experiment or start.run):
+                raise InputError(f"starts.{name} needs an experiment, and takes its seed as `seed`")
+    return starts
 
 
 def _check_axes(
@@ -233,9 +295,9 @@ def _point(
     changes = {key: value for key, value in changes.items() if key not in ignored}
     setters = dict.fromkeys(asked, "--set") | dict.fromkeys(varied, "the grid")
     setters = {key: setter for key, setter in setters.items() if key not in ignored}
-    sources = table.model_dump(include=set(Sources.model_fields))
+    sources = table.model_dump(include=set(Starting.model_fields))
     for axis, case in cases.items():
-        named = case.model_dump(include=set(Sources.model_fields), exclude_none=True)
+        named = case.model_dump(include=set(Starting.model_fields), exclude_none=True)
         for key in (*named, *case.settings):
             if key in setters:
                 raise InputError(f"{setters[key]} and cases.{axis} both set {key}")
@@ -247,4 +309,5 @@ def _point(
     if not sources["experiment"]:
         raise InputError("study.experiment is required, unless every case names one")
     values = {axis: case.name for axis, case in cases.items()} | varied
-    return Point(values, Sources(**sources), changes)
+    sources["start"] = sources["start"] and sources["start"].lower()
+    return Point(values, Starting(**sources), changes)

@@ -26,6 +26,7 @@ class Study:
         self.means: list[Mean] = []
         self.metrics: list[str] = []  # those that the experiments are judged by
         self.notes: list[str] = []  # of the trials' own reports
+        self.starts: dict[str, dict[str, Any]] = {}  # each finished one's folder and figures
 
     @classmethod
     def open(cls, path: str | Path) -> "Study":
@@ -111,7 +112,13 @@ class Study:
                     **{_column(name, trial["point"]): value for name, value in figures.items()},
                 }
             )
-        self.means = means_of(measured)
+        self.means, self.starts = means_of(measured), {}
+        for name, start in self.record.get("starts", {}).items():
+            run = self.finished(start["key"]) if "key" in start else None
+            if found := run.metrics if run else start.get("metrics"):
+                where = {"run": start.get("run") or f"runs/{start['key']}"}
+                figures = figures_of(found, None) if "metric" in found else {}
+                self.starts[name] = where | {"provenance": facts.source(found), **figures}
         self.metrics, self.notes = list(dict.fromkeys(metrics)), list(dict.fromkeys(notes))
 
     def save(self) -> None:
@@ -137,6 +144,7 @@ class Study:
             "failed": self.failed,
             "provenance": list(dict.fromkeys(row["provenance"] for row in done)),
             "means": [m.row() for m in self.means if m.figure.partition(".")[0] in self.metrics],
+            "starts": self.starts,
             "out": str(self.path),
             "table": str(self.table),
             "report": str(self.report),

@@ -50,6 +50,9 @@ def notes(study: Study) -> list[str]:
         for name in filter(None, (*plot.y, plot.against)):
             if not _figures(study, [name]):
                 found.append(f"A plot asks for an {unknown('figure', name, known)}")
+    for name in (name for plot in _wanted(study) for name in plot.levels if study.starts):
+        if not any(name in start for start in study.starts.values()):
+            found.append(f"A plot asks for the level {name!r}, which no start has")
     return found + study.notes
 
 
@@ -66,7 +69,16 @@ def tables(study: Study) -> dict[str, list[list[str]]]:
         rows.append([*point, seeds, *(cells.get(name, "") for name in names)])
     columns = [*axes, "seed", "error"]
     failed = [columns, *([shown(row[key]) for key in columns] for row in study.failed)]
-    found = {"Means over seeds, with 95% intervals": rows, "Failed trials": failed}
+    starts = [["start", "run", "figures"]]
+    for name, start in study.starts.items():
+        own = [f for f in start if f.partition(".")[0] in study.metrics]
+        listed = (f"{f} {_with_interval(Mean({}, f, 1, start[f], None))}" for f in own)
+        starts.append([name, start["run"], ", ".join(listed)])
+    found = {
+        "Means over seeds, with 95% intervals": rows,
+        "Runs that the trials start from": starts,
+        "Failed trials": failed,
+    }
     return {heading: rows for heading, rows in found.items() if len(rows) > 1}
 
 
@@ -84,7 +96,13 @@ def plots(study: Study) -> Iterator[tuple[str, Figure]]:
             lines = _grouped(means, by_line)
             if len(lines) * len(names) > _MAX_LEGEND:
                 caption += " (too many lines to name; split the plot with `per`)"
-            figure = _draw(plot, names, values, lines, places)
+            levels = {
+                f"{name}: {figure.replace('.', ', ')}": start[figure]
+                for name, start in study.starts.items()
+                for figure in plot.levels
+                if figure in start
+            }
+            figure = _draw(plot, names, values, lines, places, levels)
             yield ", ".join(filter(None, (caption, panel))), figure
 
 
@@ -133,9 +151,11 @@ def _draw(
     values: list[Any],
     lines: dict[str, list[Mean]],
     places: dict[tuple[str, str], float | None],
+    levels: dict[str, float],
 ) -> Figure:
     axis, count = plot.x.lower(), len(lines) * len(names)
-    legend_rows = -(-count // 2) if 1 < count <= _MAX_LEGEND else 0
+    entries = count + len(levels)
+    legend_rows = -(-entries // 2) if 1 < entries <= _MAX_LEGEND else 0
     figure, axes = new_figure(6.4, 3.7 + 0.2 * legend_rows)
     numeric = bool(plot.against) or all(type(value) in (int, float) for value in values)
     ticks, percent = list(map(shown, values)), all(map(_in_percent, names))
@@ -166,6 +186,9 @@ def _draw(
                 capsize=2,
                 label=label(", ".join(filter(None, (words, which)))).strip(),
             )
+    for kind, (words, level) in enumerate(levels.items()):
+        style = {"color": "0.3", "linewidth": 1, "linestyle": _DASHES[1 + kind % 3]}
+        axes.axhline(level * (100 if percent else 1), label=label(words), **style)
     if not numeric:
         slant = {"rotation": 30, "ha": "right"} if sum(map(len, ticks)) > 50 else {}
         axes.set_xticks(range(len(ticks)), list(map(label, ticks)), **slant)

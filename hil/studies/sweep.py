@@ -15,13 +15,13 @@ from hil import config
 from hil.loop.plan import checked_device
 from hil.runs.folder import check_free
 from hil.studies.cluster import check_address, cluster
-from hil.studies.file import Grid, described
+from hil.studies.file import START_KEY, Grid, described
 from hil.studies.folder import STUDY_FILE, Study
 from hil.studies.inputs import TWIN_NAME, Inputs
 from hil.studies.jobs import Job, Outcome, execute, failure, releases
 from hil.studies.pool import Runner, default_workers, local
 from hil.studies.report import write_study_report
-from hil.studies.trials import TWIN_FILE, Trial, checked_trials
+from hil.studies.trials import TWIN_FILE, Trial, checked_trials, given_run
 
 
 def sweep(
@@ -52,8 +52,9 @@ def sweep(
         log.info("%d of %d trials to run, into %s", len(missing), len(trials), result.path)
         work = _Work(result, inputs)
         try:
-            work.simulated([trial for trial in missing if not trial.physical], runner)
-            work.physical([trial for trial in missing if trial.physical])
+            ready = work.shared(missing, runner)
+            work.simulated([trial for trial in ready if not trial.physical], runner)
+            work.physical([trial for trial in ready if trial.physical])
         except BaseException:
             log.info("Finished trials are kept. To go on, sweep again with --out %s", result.path)
             work.conclude("stopped")
@@ -76,6 +77,13 @@ def _runners(
 
 
 def _record(grid: Grid, trials: list[Trial], device: str, scheduler: str | None) -> dict[str, Any]:
+    starts: dict[str, dict[str, Any]] = {}
+    for name, start in grid.starts.items():
+        run = given_run(grid, start)
+        starts[name] = {"run": str(run.path), "metrics": run.metrics} if run else {}
+    for point, trial in zip(grid.points, trials[:: len(grid.table.seeds)], strict=True):
+        if trial.start and point.sources.start:
+            starts[point.sources.start] = {"key": trial.start.key}
     return {
         **header("study"),
         "name": Path(grid.document.name).stem,
@@ -89,6 +97,7 @@ def _record(grid: Grid, trials: list[Trial], device: str, scheduler: str | None)
         **grid.table.model_dump(),
         "settings": grid.settings,
         "axes": grid.axes,
+        "starts": starts,
         "plots": [plot.model_dump(exclude_defaults=True) for plot in grid.plots],
         "file": grid.document.tables,
         "trials": [
@@ -112,21 +121,23 @@ class _Work:
         self._names: dict[str, str] = {}
         self.errors: dict[str, str] = {}  # by the job's key
 
+    def shared(self, trials: list[Trial], runner: Runner) -> list[Trial]:
+        """Do the starts and calibrations that `trials` share. Those that can now run come back."""
+        for name, start in self._study.record["starts"].items():
+            if key := start.get("key"):
+                self._names[key] = f"the start {name}, in {self._study.run_folder(key)}"
+        for title, kind in ("Training the starts", "start"), ("Calibrating", "calibration"):
+            pairs = [(trial, job) for trial in trials if (job := getattr(trial, kind))]
+            self._all(title, [p for p in pairs if not self._study.finished(p[1].key)], runner)
+            for trial, job in pairs:
+                if job.key in self.errors:
+                    self.errors[trial.job.key] = f"its {kind} failed: {self.errors[job.key]}"
+            trials = [trial for trial in trials if trial.job.key not in self.errors]
+        return [replace(trial, job=self._supplied(trial)) for trial in trials]
+
     def simulated(self, trials: list[Trial], runner: Runner) -> None:
-        """First the calibrations that the trials share, and then the trials."""
-        shared = [(t, t.calibration) for t in trials if t.calibration]
-        self._all("Calibrating", [p for p in shared if not self._study.finished(p[1].key)], runner)
-        ready = []
-        for trial in trials:
-            job, calibration = trial.job, trial.calibration
-            if calibration and calibration.key in self.errors:
-                self.errors[job.key] = f"its calibration failed: {self.errors[calibration.key]}"
-                continue
-            if calibration:
-                twin = self._study.run_folder(calibration.key) / TWIN_NAME
-                job = replace(job, files=job.files | {TWIN_FILE: self._inputs.add(twin)})
-            ready.append((trial, job))
-        self._all("Running trials", ready, runner)
+        """As many at a time as the runner takes."""
+        self._all("Running trials", [(trial, trial.job) for trial in trials], runner)
 
     def physical(self, trials: list[Trial]) -> None:
         """One at a time, in this process, straight into the study's folder."""
@@ -148,6 +159,18 @@ class _Work:
                 trial["error"] = self.errors.get(trial["key"])
             self._study.save()
         write_study_report(self._study)
+
+    def _supplied(self, trial: Trial) -> Job:
+        """The trial's job, with the files that its calibration and its start have left."""
+        job = trial.job
+        if trial.calibration:
+            twin = self._study.run_folder(trial.calibration.key) / TWIN_NAME
+            job = replace(job, files=job.files | {TWIN_FILE: self._inputs.add(twin)})
+        if trial.start and job.experiment:
+            files, folder = dict(job.files), self._study.run_folder(trial.start.key)
+            start = self._inputs.packed({"start_from": "."}, folder, files)["start_from"]
+            job = replace(job, files=files, experiment=job.experiment.changed({START_KEY: start}))
+        return job
 
     def _distinct(self, pairs: Iterable[tuple[Trial, Job]]) -> list[Job]:
         jobs = {}

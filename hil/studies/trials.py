@@ -12,11 +12,13 @@ import pooch
 
 from drivers.errors import InputError
 from drivers.progress import progress
+from drivers.settings import naming
 from hil import config
 from hil.bench import Bench
 from hil.bench.file import DEVICE_TABLES
 from hil.loop.plan import Plan
-from hil.studies.file import Grid, Point, described
+from hil.runs.folder import Run
+from hil.studies.file import START_KEY, Grid, Point, Sources, Start, described
 from hil.studies.inputs import TWIN_NAME, Files, Inputs
 from hil.studies.jobs import DATA, TWIN, Job, releases
 
@@ -31,6 +33,17 @@ class Trial:
     job: Job
     calibration: Job | None  # gives the job its twin, and may serve other trials too
     physical: bool
+    start: Job | None = None  # gives it the model to fine-tune, likewise
+
+
+def given_run(grid: Grid, start: Start) -> Run | None:
+    """The finished run that stands in for a start, if the study names one."""
+    if start.run is None:
+        return None
+    run = Run.open(grid.document.folder / Path(start.run).expanduser())
+    if not run.done:
+        raise InputError(f"{run.path}: the run has not finished")
+    return run
 
 
 def checked_trials(
@@ -38,6 +51,9 @@ def checked_trials(
 ) -> list[Trial]:
     """Every trial, or an error that names the first point with a wrong setting."""
     maker, trials = _Maker(grid, inputs, data_dir, device), []
+    for name, start in grid.starts.items():
+        with naming(f"{grid.document.name}, starts.{name}"):
+            maker.add_start(name, start)
     with progress("Checking the settings", len(grid.points)) as tick:
         for point in grid.points:
             try:
@@ -56,14 +72,39 @@ class _Maker:
         self._grid, self._inputs, self._data_dir, self._device = grid, inputs, data_dir, device
         self._releases = releases()
         self._read, self._tree = cache(config.read), cache(inputs.tree)
+        self._starts: dict[str | None, Job | Run] = {}
+
+    def add_start(self, name: str, start: Start) -> None:
+        if run := given_run(self._grid, start):
+            self._starts[name] = run
+            return
+        (made,) = self._trials({}, start, start.settings, [start.seed], None)
+        if made.physical:
+            raise InputError("it uses a physical bench; run it first, and name its folder as `run`")
+        self._starts[name] = made.job
 
     def trials(self, point: Point) -> list[Trial]:
-        sources, folder = point.sources, self._grid.document.folder
+        start, overrides = self._starts.get(point.sources.start), point.overrides
+        if isinstance(start, Run):
+            start, overrides = None, overrides | {START_KEY: str(start.path.absolute())}
+        elif start:
+            overrides = overrides | {START_KEY: None}  # until that run has been made
+        return self._trials(point.values, point.sources, overrides, self._grid.table.seeds, start)
+
+    def _trials(
+        self,
+        values: dict[str, Any],
+        sources: Sources,
+        overrides: dict[str, Any],
+        seeds: list[int],
+        start: Job | None,
+    ) -> list[Trial]:
+        folder = self._grid.document.folder
         twin = folder / Path(sources.twin).expanduser() if sources.twin else None
         plan = Plan.make(
             self._read(sources.experiment, "experiment", folder),
             self._read(sources.bench, "bench", folder) if sources.bench else None,
-            point.overrides,
+            overrides,
             self._data_dir,
             "cpu",  # the device may exist only on the workers
             twin,
@@ -76,6 +117,8 @@ class _Maker:
         )
         for key in ("notes", "bench", "seed"):
             del settings["experiment"][key]
+        if start:
+            settings["experiment"]["start_from"] = start.key
         bench, rig, physical = None, None, False
         bench_files: Files = {}
         if plan.bench:
@@ -84,7 +127,7 @@ class _Maker:
             del rig["bench"]["notes"]
             physical = not built.file.simulated
         trials = []
-        for seed in self._grid.table.seeds:
+        for seed in seeds:
             job = self._job(seed, experiment, bench, files | bench_files, [settings, rig])
             shared = None
             # A real room changes, so only a simulated calibration is the same when repeated.
@@ -92,7 +135,7 @@ class _Maker:
                 table = settings["calibration"]
                 shared = self._job(seed, None, bench, bench_files, [table, rig])
                 shared = replace(shared, calibration=table)
-            trials.append(Trial(point.values, job, shared, physical))
+            trials.append(Trial(values, job, shared, physical, start))
         return trials
 
     def _data(self, name: str) -> Files:
