@@ -15,7 +15,7 @@ from drivers.layout import Layout
 from drivers.settings import Settings
 from hil.channels.bench import BenchChannel
 from hil.channels.models import FadingChannel
-from hil.channels.seam import Channel, Knows, Noisy
+from hil.channels.seam import Channel, Knows, beneath
 from hil.data.sets import Task
 from hil.layers.surfaces import SurfaceWeights
 from hil.report.exhibits import Findings
@@ -24,7 +24,7 @@ from hil.systems.diffractive.detectors import Readings
 from hil.systems.diffractive.writing import Modulation, Pen, Picture
 from hil.systems.tally import Tally
 
-_CELLS_AT_ONCE = 2**21  # of the states in one call, without gradients
+_CELLS_AT_ONCE = 2**21  # of the states in one call, so that a large test batch fits in memory
 _MOVED_DB = 1.0
 
 
@@ -72,6 +72,7 @@ class Diffractive(System):
     Settings = DiffractiveSettings
     controls = ("digital", "uncalibrated", "scrambled")
     sends_symbols = False
+    one_use_a_sample = True
     wired = False
     in_the_air = "every weight and every sum, from the input layer to the detectors"
     in_software = (
@@ -91,7 +92,8 @@ class Diffractive(System):
         self._detectors = _detectors(settings, layout, len(task.classes))
         self._step = max(1, _CELLS_AT_ONCE // (spec.layers * spec.cells))
         self.free: nn.Parameter | None = None
-        self._on_fading, self._noise_power, self._moved_db = False, 0.0, None
+        self._noise_power = 0.0
+        self._moved_db: float | None = None
         self._readings: Readings | None = None
 
     def become(self, baseline: str) -> None:
@@ -112,15 +114,18 @@ class Diffractive(System):
 
     def _fields(self, states: States, channel: Channel) -> Tensor:
         """What the beacon gives at each port, `[n, tones, rx]`."""
-        layout, port = self.layout, self.settings.beacon_port
-        if isinstance(channel, Noisy) or self._on_fading:
-            blocks = max((state.response for state in states.values()), key=len)
-            beacon = blocks.new_zeros(len(blocks), 1, layout.tones, layout.tx)
-            beacon[..., port] = 1
-            return channel(states, beacon)[:, 0]
-        # On a bench the sounding itself is the beacon, and brings its own noise.
-        assert isinstance(channel, Knows)
-        return channel.response(states)[..., port]
+        layout, port, air = self.layout, self.settings.beacon_port, beneath(channel)
+        if isinstance(air, BenchChannel):
+            # The sounding itself is the beacon. The anchor's gains would equalise the detectors.
+            assert isinstance(channel, Knows)
+            fields = channel.response(states)
+            if not air.true_level:
+                fields = fields * fields.new_tensor(np.abs(air.anchor.gains))
+            return fields[..., port]
+        blocks = max((state.response for state in states.values()), key=len)
+        beacon = blocks.new_zeros(len(blocks), 1, layout.tones, layout.tx)
+        beacon[..., port] = 1
+        return channel(states, beacon)[:, 0]
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """Cross-entropy on the detectors' shares, so that no overall level matters."""
@@ -132,7 +137,6 @@ class Diffractive(System):
 
     def meet(self, channel: Channel) -> None:
         """Note the noise and the ports' gains, for the report alone."""
-        self._on_fading = isinstance(channel, FadingChannel)
         if isinstance(channel, FadingChannel):
             self._noise_power = channel.noise_power
         elif isinstance(channel, BenchChannel):

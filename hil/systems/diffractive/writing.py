@@ -106,10 +106,13 @@ class Pen(nn.Module):
                 )
             responses = table[codes]
         self.shades = np.unique(responses, axis=1).shape[1]
-        self.register_buffer("responses", torch.tensor(responses, dtype=torch.complex64))
-        self.register_buffer("codes", None if codes is None else torch.tensor(codes))
-        colours = torch.from_numpy(np.indices(spec.shape[1:]).sum(0) % 2)
-        self.register_buffer("starts", colours * SHADES, persistent=False)
+        for name, value in (
+            ("responses", responses.astype(np.complex64)),
+            ("codes", codes),
+            ("starts", np.indices(spec.shape[1:]).sum(0) % 2 * SHADES),
+        ):
+            tensor = None if value is None else torch.tensor(value)
+            self.register_buffer(name, tensor, persistent=False)
 
     def forward(self, picture: Tensor) -> SurfaceState:
         """Shades `[n, rows, cols]` as states of one layer."""
