@@ -71,6 +71,8 @@ class Experiment:
         system = SYSTEMS[name]
         for control in set(file.experiment.controls) - set(system.controls):
             raise InputError(f"{document.name}: the {control} control has no meaning for {name}")
+        if file.data.targets != "classes" and not system.regresses:
+            raise InputError(f"{document.name}: {name} has no use for data.targets")
         return cls(
             document, file, system, parse(system.Settings, file.model, document.name, "model")
         )

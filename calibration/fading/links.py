@@ -137,9 +137,11 @@ class LinkModel(nn.Module):
                 2, self.layout.shape
             ).squeeze(1)
         response = links.direct
-        for stack, *route in zip(self.stacks, links.into, ordered, links.out, strict=True):
+        for stack, into, state, out in zip(
+            self.stacks, links.into, ordered, links.out, strict=True
+        ):
             assert isinstance(stack, Stack)
-            response = response + stack.between(*route)
+            response = response + stack.between(into, state, out)
         return response
 
     def cascade(self, links: Links, states: States) -> Tensor:

@@ -17,7 +17,7 @@ from drivers.layout import Layout
 from drivers.routes import require_facing
 from drivers.seeds import derive
 from drivers.settings import PathText, Settings
-from drivers.specs import Antennas, SurfaceSettings
+from drivers.specs import Antennas, SurfaceSettings, SurfaceSpec
 
 Decibels = Annotated[float, Field(ge=-100, le=200)]
 _OF_LINKS = ("tx_k_db", "rx_k_db", "direct_k_db", "direct_db", "scatterers", "rx_range_m")
@@ -69,9 +69,15 @@ class FadingSettings(Settings):
             return {"kind": "fading model", "name": "a set of channels from a file"}
         return {"kind": "fading model", "name": "Saleh-Valenzuela" if self.scatterers else "Ricean"}
 
+    def variables(self, folder: Path = Path()) -> set[str]:
+        """What each fade is made of, by the names that a channels file would use."""
+        if not self.channels_file:
+            return {"into", "out", *["direct"] * (self.direct_db is not None)}
+        return set(ChannelSet.read(folder / self.channels_file, self._specs(folder)).arrays)
+
     def layout(self, folder: Path = Path()) -> Layout:
         """One tone, between the antennas that the table places or its file has."""
-        surfaces = {n: s.spec(self.frequency_hz, folder) for n, s in self.surfaces.items()}
+        surfaces = self._specs(folder)
         ports = {"tx": len(self.antennas.tx_m), "rx": len(self.antennas.rx_m)}
         if self.channels_file:
             ports = ChannelSet.read(folder / self.channels_file, surfaces).sizes
@@ -131,6 +137,9 @@ class FadingSettings(Settings):
         if self.normalise:
             model.normalise(seed, generator)
         return model
+
+    def _specs(self, folder: Path) -> dict[str, SurfaceSpec]:
+        return {name: s.spec(self.frequency_hz, folder) for name, s in self.surfaces.items()}
 
     def _changed(self, *keys: str) -> list[str]:
         fields = type(self).model_fields

@@ -20,7 +20,8 @@ from hil.channels.opposites import opposite_patterns
 from hil.channels.seam import Channel, beneath, symbol_power, through
 
 
-def _noisy(clean: Tensor, power: Tensor | float, generator: torch.Generator) -> Tensor:
+def noisy(clean: Tensor, power: Tensor | float, generator: torch.Generator) -> Tensor:
+    """`clean` plus circular Gaussian noise of `power`."""
     draws = torch.randn(clean.shape, dtype=clean.dtype, device=clean.device, generator=generator)
     return clean + draws * power**0.5
 
@@ -40,7 +41,7 @@ class TwinChannel:
 
     def __call__(self, states: States, symbols: Tensor) -> Tensor:
         power = self.noise(symbol_power(symbols.detach()))
-        return _noisy(through(self.response(states), symbols), power, self.generator)
+        return noisy(through(self.response(states), symbols), power, self.generator)
 
     def noise(self, sent_power: Tensor) -> Tensor:
         return self._noise_power + self._error_power * sent_power
@@ -83,7 +84,7 @@ class FadingChannel:
             clean = self.model.carry(states, symbols, self.generator, self.held)
         else:
             clean = through(self.model(states, len(symbols), self.generator), symbols)
-        return _noisy(clean, self.noise_power, self.generator)
+        return noisy(clean, self.noise_power, self.generator)
 
     def noise(self, sent_power: Tensor) -> Tensor:
         return torch.full_like(sent_power, self.noise_power)
@@ -104,7 +105,7 @@ class FadingChannel:
         values = self.singular_values(symbols.shape[-1])
         gains = values.pow(-2).mean(-1, keepdim=True).rsqrt()
         fades = torch.arange(len(symbols), device=symbols.device) % len(gains)
-        return _noisy(gains[fades, None] * symbols, self.noise_power, self.generator)
+        return noisy(gains[fades, None] * symbols, self.noise_power, self.generator)
 
 
 @contextmanager
@@ -122,6 +123,12 @@ def one_fade(channel: Channel, blocks: int) -> Iterator[Links | None]:
         yield model.held
     finally:
         model.held = None
+
+
+def held_links(channel: Channel) -> Links | None:
+    """The links that `one_fade` is holding."""
+    model = beneath(channel)
+    return model.held if isinstance(model, FadingChannel) else None
 
 
 class Wire:

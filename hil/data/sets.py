@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ from hil.data import cifar, factories
 from hil.data.datasets import read_datasets
 from hil.data.idx import load_idx
 from hil.data.images import read_images
-from hil.data.labelled import prepared
+from hil.data.labelled import Labelled, prepared
 from hil.data.npz import read_npz
 
 _CLASSES = {
@@ -40,6 +40,7 @@ class DataSettings(Settings):
     name: PathText = Field("digits", min_length=1)
     factory: factories.Factory | None = None
     options: dict[str, JsonValue] = Field(default_factory=dict)  # the factory's keywords
+    targets: Literal["classes", "values", "inputs"] = "classes"  # the last two are regression
     image_size: int | None = Field(None, ge=1, le=1024)  # of an image folder
     train_samples: PositiveInt | None = None  # use only the first so many
     test_samples: PositiveInt | None = None
@@ -95,6 +96,11 @@ class Task:
     def features(self) -> int:
         return self.train.inputs[0].numel()
 
+    @property
+    def outputs(self) -> int:
+        """The classes or, without any, the values of one target."""
+        return len(self.classes) or self.train.targets[0].numel()
+
 
 def load_task(settings: DataSettings, data_dir: str | Path | None = None) -> Task:
     """The data that `settings` name. `data_dir`, or else `METAHIL_DATA`, is the data folder."""
@@ -105,16 +111,30 @@ def load_task(settings: DataSettings, data_dir: str | Path | None = None) -> Tas
         raise InputError("data.options are for a data.factory, and there is none")
     if settings.image_size and (settings.factory or not own or _path(settings, root).is_file()):
         raise InputError("data.image_size is only for an image folder")
+    if settings.targets == "values" and not (
+        own and (settings.factory or _path(settings, root).is_file())
+    ):
+        raise InputError(f"{settings.name} has classes; data.targets = 'values' needs other data")
     loaded = _own(settings, root) if own else _built_in(settings.name, root)
     arrays, scale, classes, fingerprint = loaded
+
+    def split(inputs: Tensor, targets: Tensor) -> Split:
+        if settings.targets == "inputs":
+            return Split(inputs, inputs.flatten(1).float() * scale, scale)
+        return Split(inputs, targets.long() if classes else targets, scale)
+
     train, test = (
-        Split(torch.from_numpy(images[:limit]), torch.from_numpy(labels[:limit]).long(), scale)
+        split(torch.from_numpy(images[:limit]), torch.from_numpy(labels[:limit]))
         for images, labels, limit in (
             (arrays[0], arrays[1], settings.train_samples),
             (arrays[2], arrays[3], settings.test_samples),
         )
     )
-    return Task(train, test, classes, fingerprint)
+    if settings.targets == "classes":
+        return Task(train, test, classes, fingerprint)
+    if (train.targets == train.targets[0]).all():
+        raise InputError(f"{settings.name}: every training sample has the same target")
+    return Task(train, test, (), fingerprint)
 
 
 def _built_in(name: str, root: Path | None) -> _Loaded:
@@ -140,7 +160,9 @@ def _own(settings: DataSettings, root: Path | None) -> _Loaded:
                 parts = read_datasets(given)
             else:
                 parts = read_images(path, settings.image_size) if path.is_dir() else read_npz(path)
-            arrays, classes = prepared(parts)
+            if settings.targets == "inputs":  # whatever the labels are, they are not used
+                parts = [Labelled(part.inputs, np.zeros(part.inputs.shape[:1])) for part in parts]
+            arrays, classes = prepared(parts, settings.targets != "classes")
     if path and path.is_file() and not settings.factory:
         peak = max(float(arrays[0].max()), -float(arrays[0].min())) or 1
     else:

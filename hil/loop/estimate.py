@@ -22,7 +22,7 @@ def estimated_bench_time_s(plan: Plan, calibrates: bool, trains: bool) -> float:
 
     def batch_s(samples: int) -> float:
         states, uses = system.traffic(samples)
-        return states * _state_s(bench, uses)
+        return states * _state_s(bench, uses) + system.probes(samples) * _state_s(bench, 0)
 
     total = 1.1 * file.calibration.budget(plan.layout) * _state_s(bench, 0) * calibrates
     if trains and file.training.trainer != "twin":

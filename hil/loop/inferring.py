@@ -72,6 +72,8 @@ def _note_main(run: Run, models: Models, tally: Tally) -> None:
 class _OnBench:
     """Counts a batch only once a later check has found the twin still true."""
 
+    _met: bool  # whether the present main system has met the bench
+
     def __init__(self, run: Run, plan: Plan, models: Models, twin: Twin, bench: Bench) -> None:
         self._run, self._plan, self._bench = run, plan, bench
         self._settings = plan.experiment.file.inference
@@ -141,7 +143,7 @@ class _OnBench:
         self._models, self._air = models, BenchChannel(self._bench, twin)
         self._air.true_level = not self._plan.experiment.system.sends_symbols
         self._tap = Tap(self._air)
-        self._met: bool = False
+        self._met = False
 
     def _still_true(self, verdict: Verdict) -> bool:
         """Record a check. If it finds the twin stale, start over from a new one."""

@@ -96,6 +96,7 @@ class Plan:
         task = experiment.system.load_task(file.data, data_dir)
         plan = cls(experiment, task, layout, document, checked_device(device), twin)
         system = plan.new_system(layout)
+        system.require(None if document or twin else file.fading, experiment.document.folder)
         check_trainer(system, file.training)
         plan.warm_start(system)
         return plan
@@ -114,13 +115,11 @@ class Plan:
 
     def new_system(self, layout: Layout, name: str = "", continuous: bool = False) -> System:
         """An untrained system. Every one starts from the same digital weights."""
-        wired = self.experiment.system.wired
-        if name == "digital" and wired:
+        experiment = self.experiment
+        if name == "digital" and experiment.system.wired:
             layout = Wire(layout).layout
-        with seeded(self.experiment.seed, "weights"):
-            system = self.experiment.system(self.experiment.model, layout, self.task, continuous)
-        if name in self.experiment.baselines or (name == "digital" and not wired):
-            system.become(name)
+        with seeded(experiment.seed, "weights"):
+            system = experiment.system.build(experiment.model, layout, self.task, continuous, name)
         return system.to(self.device)
 
     def warm_start(self, system: System, name: str = MAIN) -> None:

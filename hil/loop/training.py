@@ -167,6 +167,7 @@ def note_models(run: Run, plan: Plan, models: Models, twin: Twin | None) -> None
         .round()
         .tolist()
         for name, state in system.surfaces().items()
+        if system.holds_still
     }
 
 

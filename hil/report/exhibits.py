@@ -41,3 +41,12 @@ class Findings:
     tables: Mapping[str, Sequence[Sequence[str]]] = field(default_factory=dict)
     charts: Sequence[Chart] = ()
     notes: Sequence[str] = ()  # what a reader must know before quoting the figures
+
+    @classmethod
+    def joined(cls, parts: Sequence["Findings"]) -> "Findings":
+        return cls(
+            {key: value for part in parts for key, value in part.figures.items()},
+            {title: rows for part in parts for title, rows in part.tables.items()},
+            [chart for part in parts for chart in part.charts],
+            [note for part in parts for note in part.notes],
+        )

@@ -61,6 +61,8 @@ def _result(metrics: dict[str, Any]) -> Rows:
         text = f"{value} ({low} to {high})"
         if name in metrics.get("errors", ()):
             text = _rate(metrics[metric][name], metrics["intervals"][name])
+        if (explained := metrics.get("r2", {}).get(name)) is not None:
+            text += f"; R² {explained:.3f}"
         rows.append((f"{metric.removesuffix('_db')}, {name}".replace("_", " "), text))
     rows.append(("test samples", f"{metrics['test_samples']:,}"))
     if "received_snr_db" in metrics:

@@ -29,7 +29,10 @@ class Models:
             for name, system in self.systems.items()
             for key, value in system.state_dict().items()
         }
-        if not (surfaces := self.systems[MAIN].surfaces).continuous:
+        if (
+            not (surfaces := self.systems[MAIN].surfaces).continuous
+            and self.systems[MAIN].holds_still
+        ):
             tensors |= {f"codes/{name}": torch.tensor(c) for name, c in surfaces.codes().items()}
         if self.references is not None:
             tensors["references/response"] = torch.tensor(self.references)

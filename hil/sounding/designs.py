@@ -34,7 +34,7 @@ def design(layout: Layout, probes: int, kind: Design, seed: int) -> Codes:
         raise InputError(f"these surfaces have fewer than {probes} distinct patterns")
     rng = stream(seed, "design")
     flat = np.empty((probes, len(levels)), np.uint8)
-    rows = _hadamard_rows(levels, rng)
+    rows = hadamard_rows(levels, rng)
     seen: set[bytes] = set()
     for index, part in enumerate(parts(probes)):
         orthogonal = kind == "orthogonal" and part == Part.TRAIN
@@ -62,7 +62,7 @@ def _require_fittable(layout: Layout, probes: int, cells: int) -> None:
         )
 
 
-def _hadamard_rows(levels: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:
+def hadamard_rows(levels: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:
     """Endless blocks in which each cell flips between two opposite codes by its own column.
 
     Each block draws new columns and codes, so coupling does not alias onto the same cells twice.

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal
 
 from torch import Tensor, nn
 
+from calibration.fading import FadingSettings
 from calibration.twin import Twin
 from drivers.layout import Layout
 from drivers.settings import Settings
@@ -25,7 +26,7 @@ class System(nn.Module):
     """
 
     Settings: ClassVar[type[Settings]]
-    metric: ClassVar[str] = "accuracy"
+    metric: str = "accuracy"
     controls: ClassVar[tuple[Control, ...]] = (
         "digital",
         "uncalibrated",
@@ -37,8 +38,10 @@ class System(nn.Module):
     needs_twin: ClassVar[bool] = False  # so it cannot run on a fading model
     wired: ClassVar[bool] = True  # else its digital figure keeps the layout, and comes by `become`
     needs_fading: ClassVar[tuple[str, ...]] = ()  # the baselines that no bench can give
-    in_the_air: ClassVar[str]
-    in_software: ClassVar[str]
+    regresses: ClassVar[bool] = False  # so its targets may be values
+    holds_still: bool = True  # so `surfaces` are the states that go on the air
+    in_the_air: str
+    in_software: str
 
     def __init__(self, settings: Any, layout: Layout, task: Task, continuous: bool = False) -> None:
         super().__init__()
@@ -47,6 +50,16 @@ class System(nn.Module):
     @classmethod
     def load_task(cls, settings: DataSettings, data_dir: str | Path | None) -> Task:
         return load_task(settings, data_dir)
+
+    @classmethod
+    def build(
+        cls, settings: Any, layout: Layout, task: Task, continuous: bool, figure: str
+    ) -> "System":
+        """The untrained system that gives one of a run's figures."""
+        system = cls(settings, layout, task, continuous)
+        if figure in cls.baselines(settings) or (figure == "digital" and not cls.wired):
+            system.become(figure)
+        return system
 
     @classmethod
     def baselines(cls, settings: Any) -> tuple[str, ...]:
@@ -77,6 +90,12 @@ class System(nn.Module):
     def note(self, metrics: dict[str, Any], name: str, tally: Tally, draws: int) -> None:
         """Add to a run's `metrics` what else the tally of the figure `name` holds."""
 
+    def require(self, fading: FadingSettings | None, folder: Path) -> None:
+        """Refuse a fading model, or without one a bench, that these settings cannot run on."""
+
+    def pace(self, done: float) -> None:
+        """Told the share of its training on a model that is over, before each step and after."""
+
     def prepare(self, channel: Channel) -> None:
         """Whatever must precede training on the model `channel`."""
 
@@ -93,6 +112,10 @@ class System(nn.Module):
     def findings(self, systems: Mapping[str, "System"]) -> Findings:
         """What else the run reports, once all its `systems` have been tested."""
         return Findings()
+
+    def probes(self, samples: int) -> float:
+        """The probes of a bench that one batch of `samples` takes besides, on average."""
+        return 0.0
 
     def traffic(self, samples: int) -> tuple[int, int]:
         """The states that one batch of `samples` takes, and the channel uses under each."""

@@ -79,3 +79,39 @@ class MeanPower:
 
     def details(self) -> dict[str, Any]:
         return {}
+
+
+class SquaredError:
+    """The mean squared error of each output, with the normal interval of that mean."""
+
+    def __init__(self) -> None:
+        self._moments = torch.zeros(3, dtype=torch.float64)  # of each sample's error
+        self._targets: Tensor | float = 0.0  # their sums and sums of squares
+
+    def add(self, outputs: Tensor, targets: Tensor) -> None:
+        outputs, targets = outputs.cpu().double(), targets.cpu().double()
+        errors = (outputs - targets).square().mean(1, keepdim=True)
+        self._moments += (errors ** torch.arange(3)).sum(0)
+        self._targets = self._targets + torch.stack([targets, targets.square()]).sum(1)
+
+    @property
+    def samples(self) -> int:
+        return int(self._moments[0])
+
+    @property
+    def value(self) -> float:
+        return float(self._moments[1] / self.samples)
+
+    @property
+    def explained(self) -> float:
+        """R squared: the share of the targets' variance that the error does not leave."""
+        mean, square = torch.as_tensor(self._targets) / self.samples
+        return float(1 - self.value / (square - mean.square()).mean())
+
+    def interval(self, draws: int = 1) -> tuple[float, float]:
+        variance = max(float(self._moments[2] / self.samples) - self.value**2, 0.0)
+        reach = 1.96 * (variance / max(self.samples // draws - 1, 1)) ** 0.5
+        return max(self.value - reach, 0.0), self.value + reach
+
+    def details(self) -> dict[str, Any]:
+        return {}

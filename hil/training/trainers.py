@@ -55,7 +55,10 @@ def train_on_model(
     saved = Descent(checkpoint, _generators(channel)) if checkpoint else None
     with seeded(seed, "training"):
         exact = gradient.backpropagation(system, channel)
-        loss = gradient.descend(system, exact, split, steps, settings, title, saved=saved)
+        loss = gradient.descend(
+            system, exact, split, steps, settings, title, saved=saved, pace=system.pace
+        )
+        system.pace(1.0)
         movable = all(p.requires_grad for p in system.surfaces.parameters())
         if settings.polish_sweeps and movable and not system.surfaces.continuous:
             objective = discrete.Objective(system, channel, split, settings.batch_size)

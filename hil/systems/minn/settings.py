@@ -1,0 +1,57 @@
+"""The `[model]` table of a MINN."""
+
+from typing import Literal, Self
+
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+
+from drivers.errors import InputError
+from hil.channels.knowledge import Kind
+from hil.systems.networks import NetworkSettings, Width
+
+Baseline = Literal["no_surface", "free_knowledge", "infer_then_transmit", "transmit_then_infer"]
+
+
+class MinnSettings(NetworkSettings):
+    """The defaults are the static, channel-agnostic MINN at full power."""
+
+    surface: Literal["static", "controller", "none"] = "static"
+    aware: Literal["neither", "transmitter", "receiver", "both"] = "neither"
+    knowledge: Kind = "estimated"
+    knowledge_probes: int | None = Field(None, ge=2, le=2**14)
+    knowledge_width: Width = 64
+    refresh_samples: PositiveInt = 2048  # that one estimate serves on a bench
+    samples_per_fade: PositiveInt = 1  # in training on a fading model
+    power_db: float = Field(0.0, le=0, ge=-100)  # below the bench's transmit level
+    power_control: Literal["fixed", "falling", "penalised", "limited"] = "fixed"
+    gamma: PositiveFloat | None = None  # the penalty on the power, as a share of the full level
+    warm_up: float = Field(0.15, ge=0, le=0.4)  # the share of training before the power changes
+    baselines: tuple[Baseline, ...] = ()
+    baseline_uses: int = Field(1, ge=1, le=64)  # channel uses for each sample of a digital link
+    code_bits: int = Field(128, ge=1, le=4096)  # the most that the auto-encoder sends
+    costs: bool = False
+    processor_w: PositiveFloat | None = None  # for an estimate where no counter measures energy
+
+    @property
+    def informed(self) -> bool:
+        """Whether any part is given knowledge of the channel."""
+        return self.aware != "neither" or self.surface == "controller"
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        penalised, estimated = self.power_control == "penalised", self.knowledge == "estimated"
+        for wrong, message in (
+            (penalised and not self.gamma, "power_control = 'penalised' needs gamma"),
+            (self.gamma and not penalised, "gamma is for power_control = 'penalised'"),
+            (
+                self.knowledge_probes and not (self.informed and estimated),
+                "knowledge_probes is for an aware or controlled MINN with estimated knowledge",
+            ),
+            (
+                "free_knowledge" in self.baselines and not self.informed,
+                "the free_knowledge baseline is for an aware or controlled MINN",
+            ),
+            (self.processor_w and not self.costs, "processor_w is for costs = true"),
+        ):
+            if wrong:
+                raise InputError(message)
+        return self
