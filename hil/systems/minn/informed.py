@@ -14,16 +14,25 @@ _PART_NORM = 8.0  # about that of an image; unit inputs by the thousand would un
 
 
 class Features(nn.Module):
-    """The parts of `Knowledge` as one real vector, each at a level that is fixed after training."""
+    """The parts of `Knowledge` as one real vector, by levels and a mean that training fixes.
+
+    Left in, a line of sight would move every hidden unit at once, and soon switch most off.
+    """
+
+    mean: Tensor
 
     def __init__(self, sizes: list[int]) -> None:
         super().__init__()
         self.size = 2 * sum(sizes)
         self.gains = nn.ModuleList(ReceiverGain() for _ in sizes)
+        self.register_buffer("mean", torch.zeros(self.size))
 
     def forward(self, parts: list[Tensor]) -> Tensor:
         pairs = zip(self.gains, parts, strict=True)
-        return torch.cat([gain(p) * (_PART_NORM / p.shape[1] ** 0.5) for gain, p in pairs], 1)
+        values = torch.cat([gain(p) * (_PART_NORM / p.shape[1] ** 0.5) for gain, p in pairs], 1)
+        if self.training:
+            self.mean.lerp_(values.mean(0), torch.where(self.mean.any(), 0.02, 1.0))
+        return values - self.mean
 
 
 def _branch(features: int, width: int) -> nn.Module:
