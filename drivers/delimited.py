@@ -45,7 +45,8 @@ class Table:
     def numbers(self, column: str) -> np.ndarray:
         """One column as finite floats `[rows]`. A comma is a decimal mark."""
         unit = re.compile(rf"\s*{column.rpartition('_')[2]}$", re.IGNORECASE)
-        cells = [unit.sub("", cell) if "_" in column else cell for cell in self.text(column)]
+        has_unit = "_" in column and not column[-1].isdigit()  # the 1 of `feature_1` is none
+        cells = [unit.sub("", cell) if has_unit else cell for cell in self.text(column)]
         points = any("." in cell for cell in cells)
         grouped = _may_be_thousands(cells)
         values = np.empty(len(cells))

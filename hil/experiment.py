@@ -95,12 +95,15 @@ class Experiment:
 
     @property
     def start(self) -> Path | None:
-        """The run whose model this one fine-tunes. For a preset, the path is the caller's."""
-        if (start := self.file.experiment.start_from) is None:
-            return None
+        """The run whose model this one fine-tunes."""
+        start = self.file.experiment.start_from
+        return None if start is None else self.path(start)
+
+    def path(self, name: str) -> Path:
+        """A path from the file's folder, or for a preset from the caller's."""
         folder = self.document.folder
         preset = folder.is_relative_to(config.PRESETS.resolve())
-        return (Path() if preset else folder) / Path(start).expanduser()
+        return (Path() if preset else folder) / Path(name).expanduser()
 
     def resolved(self) -> dict[str, Any]:
         """Every setting, defaults included, as JSON values."""

@@ -56,7 +56,8 @@ class Output:
     data: Mapping[str, Any]
     tables: Mapping[str, Sequence[Sequence[str]]] = field(default_factory=dict)
     lines: Sequence[str] = ()
-    failure: str | None = None  # the command ran, and this is why it exits with 1
+    failure: str | None = None  # the command ran, and this is why it exits with `status`
+    status: int = 1
 
     def show(self) -> None:
         """Print to stdout. Users' text is never read as markup."""
@@ -123,7 +124,7 @@ def command(function: Callable[..., Output | None]) -> None:
         if output is not None:
             output.show()
             if output.failure:
-                _leave(1, output.failure)
+                _leave(output.status, output.failure)
 
     shared = [_option("as_json", _AsJson, False), _option("debug", _Debug, False)]
     own = inspect.signature(function).parameters.values()

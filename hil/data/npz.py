@@ -10,7 +10,13 @@ from drivers.errors import InputError
 from hil.data.files import require_fit
 from hil.data.labelled import Labelled
 
-_PAIRS = (("x", "y"), ("images", "labels"), ("inputs", "targets"), ("data", "labels"))
+_PAIRS = (
+    ("x", "y"),
+    ("images", "labels"),
+    ("inputs", "targets"),
+    ("data", "labels"),
+    ("features", "labels"),
+)
 
 
 def read_npz(path: Path) -> list[Labelled]:

@@ -194,7 +194,8 @@ def infer(
             if has_twin
             else f"{trained} was trained on a fading model, not for a bench"
         )
-    plan = Plan.make(document, bench, overrides, data_dir, device, source if has_twin else None)
+    twin_folder = source if has_twin else None
+    plan = Plan.make(document, bench, overrides, data_dir, device, twin_folder, trained=True)
     twin = plan.twin
     models = untrained(plan, twin)
     models.load(source)

@@ -58,6 +58,7 @@ class Plan:
         twin_folder: str | Path | None = None,
         *,
         training_only: bool = False,
+        trained: bool = False,
     ) -> "Plan":
         """Check every setting and file, and load the data."""
         twin = None if twin_folder is None else load_twin(twin_folder, checked_device(device))
@@ -96,9 +97,10 @@ class Plan:
         task = experiment.system.load_task(file.data, data_dir)
         plan = cls(experiment, task, layout, document, checked_device(device), twin)
         system = plan.new_system(layout)
-        system.require(None if document or twin else file.fading, experiment.document.folder)
+        system.require(None if document or twin else file.fading, experiment.path(""))
         check_trainer(system, file.training)
-        plan.warm_start(system)
+        if not trained:
+            plan.warm_start(system)
         return plan
 
     def open_bench(self, stage: str) -> Bench:
@@ -110,7 +112,7 @@ class Plan:
         """The fading model, with a stream of fades and noise of its own."""
         settings = self.experiment.file.fading
         assert settings is not None
-        seed, folder = self.experiment.seed, self.experiment.document.folder
+        seed, folder = self.experiment.seed, self.experiment.path("")
         return FadingChannel(settings, self.layout, seed, draws, self.device, folder)
 
     def new_system(self, layout: Layout, name: str = "", continuous: bool = False) -> System:
@@ -120,10 +122,12 @@ class Plan:
             layout = Wire(layout).layout
         with seeded(experiment.seed, "weights"):
             system = experiment.system.build(experiment.model, layout, self.task, continuous, name)
+        system.figure = name
         return system.to(self.device)
 
     def warm_start(self, system: System, name: str = MAIN) -> None:
-        """Give `system` the weights of `experiment.start_from`, if there is one."""
+        """Give `system` its pretrained weights, then those of `experiment.start_from`."""
+        system.preload(self.experiment.path)
         if folder := self.experiment.start:
             load_weights(system, folder, name)
 
@@ -157,4 +161,4 @@ def _fading_layout(experiment: Experiment) -> Layout:
     ):
         if unfit:
             raise InputError(f"{what} needs a bench, not a fading model; give one with --bench")
-    return file.fading.layout(experiment.document.folder)
+    return file.fading.layout(experiment.path(""))

@@ -1,6 +1,6 @@
 """What the trainers and the loop need from a system."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -42,6 +42,7 @@ class System(nn.Module):
     holds_still: bool = True  # so `surfaces` are the states that go on the air
     in_the_air: str
     in_software: str
+    figure = ""  # the one that this system gives in a run: over_the_air, a control or a baseline
 
     def __init__(self, settings: Any, layout: Layout, task: Task, continuous: bool = False) -> None:
         super().__init__()
@@ -89,6 +90,9 @@ class System(nn.Module):
 
     def note(self, metrics: dict[str, Any], name: str, tally: Tally, draws: int) -> None:
         """Add to a run's `metrics` what else the tally of the figure `name` holds."""
+
+    def preload(self, locate: Callable[[str], Path]) -> None:
+        """Take any pretrained weights, before training. `locate` finds a file of the settings."""
 
     def require(self, fading: FadingSettings | None, folder: Path) -> None:
         """Refuse a fading model, or without one a bench, that these settings cannot run on."""
