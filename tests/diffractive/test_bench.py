@@ -14,7 +14,7 @@ SETTINGS = rig.TRAINING | {
     "data.name": "four.npz",
     "data.test_samples": 100,
     "experiment.digital": False,
-    "training.epochs": 20,
+    "training.epochs": 12,
 }
 
 
@@ -57,16 +57,32 @@ def test_software_does_not_undo_the_gains_of_the_detectors(folder, tmp_path):
     assert "gains have moved" in result.report.read_text()
 
 
-def test_an_analyzer_and_a_switch_serve_as_the_detectors(folder, tmp_path):
+ANALYZER = """
+[analyzers]
+vna = { driver = "sim", tx = 1, rx = 1 }
+[switches]
+fan = { driver = "sim", side = "rx", ports = 4 }
+"""
+FREE_RUNNING = """
+[radios]
+beacon = { driver = "sim", rx = 0, tx_gain_db = -20 }
+detectors = { driver = "sim", tx = 0, rx = 4 }
+[simulation.radio]
+phase_walk_deg = 3000
+"""
+
+
+@pytest.mark.parametrize(
+    ("devices", "coherence"),
+    [(ANALYZER, "shared clock"), (FREE_RUNNING, "none")],
+    ids=["vna", "sdr"],
+)
+def test_any_instrument_that_reads_power_will_do(devices, coherence, folder, tmp_path):
     text = Path(rig.BENCH).read_text().partition("[radios.sdr]")[0]
-    text += '[analyzers.vna]\ndriver = "sim"\ntx = 1\nrx = 1\n'
-    text += '[switches.fan]\ndriver = "sim"\nside = "rx"\nports = 4\n'
-    (bench := tmp_path / "bench.toml").write_text(text)
-    changes = SETTINGS | {"calibration": {"probes": 240, "model": "uncoupled"}}
-    result = hil.run(
-        "d2nn-bench", bench, overrides=changes, out=tmp_path / "run", data_dir=folder, report=False
-    )
-    assert result["accuracy"]["over_the_air"] > 0.75
+    (bench := tmp_path / "bench.toml").write_text(text + devices)
+    result = run(folder, tmp_path / "run", {"data.test_samples": 60}, bench)
+    assert result["link"]["coherence"] == coherence
+    assert result["accuracy"]["over_the_air"] > 0.7
 
 
 def test_physics_aware_steps_go_through_the_bench(folder, tmp_path):

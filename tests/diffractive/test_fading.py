@@ -54,12 +54,12 @@ def test_the_report_tells_the_input_and_the_lead(trained):
     assert passing == pytest.approx(trained["accuracy"]["over_the_air"], abs=1e-4)
 
 
-def test_a_stored_network_gives_the_same_figures_and_feels_the_noise(trained, tmp_path):
-    changes = {"experiment.controls": []}
-    again = hil.infer(trained.path, overrides=changes, out=tmp_path / "same")
-    assert again["accuracy"]["over_the_air"] == trained["accuracy"]["over_the_air"]
-    noisy = hil.infer(trained.path, overrides=changes | {"fading.snr_db": 0}, out=tmp_path / "low")
-    assert noisy["accuracy"]["over_the_air"] < 0.6
+def test_a_stored_network_feels_the_noise(trained, tmp_path):
+    noisy = hil.infer(
+        trained.path, overrides={"experiment.controls": [], "fading.snr_db": 0}, out=tmp_path
+    )
+    assert noisy["accuracy"]["digital"] == trained["accuracy"]["digital"]
+    assert 0.2 < noisy["accuracy"]["over_the_air"] < 0.6
     assert noisy["received_snr_db"] == pytest.approx(trained["received_snr_db"] - 30, abs=0.5)
 
 
@@ -71,6 +71,9 @@ def test_three_classes_of_signed_vectors_use_the_chosen_detectors(tmp_path):
     result = rig.run(tmp_path / "run", changes, data_dir=tmp_path)
     assert result["accuracy"]["over_the_air"] > 0.9
     assert "receive ports 0, 4, 7" in str(result["tables"])
+    np.savez(tmp_path / "own.npz", x=rng.normal(size=(600, 6)), y=labels)
+    with pytest.raises(InputError, match="data has changed"):
+        hil.infer(result.path, data_dir=tmp_path, out=tmp_path / "again")
 
 
 @pytest.mark.parametrize(

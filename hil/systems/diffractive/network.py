@@ -22,6 +22,7 @@ from hil.report.exhibits import Findings
 from hil.systems.base import System
 from hil.systems.diffractive.detectors import Readings
 from hil.systems.diffractive.writing import Modulation, Pen, Picture
+from hil.systems.guarded import Guarded
 from hil.systems.tally import Tally
 
 _CELLS_AT_ONCE = 2**21  # of the states in one call, so that a large test batch fits in memory
@@ -63,7 +64,7 @@ def _joined(first: Tensor, held: Tensor) -> Tensor:
     return torch.cat([first, held[:, 1:].expand(len(first), -1, -1, -1)], 1)
 
 
-class Diffractive(System):
+class Diffractive(Guarded):
     """Its outputs are the detectors' powers, as received. A sample is one surface write.
 
     Only power is read, so an analyzer will do, and so will radios that hold no phase.
