@@ -6,18 +6,19 @@ from pathlib import Path
 from typing import Any
 
 from drivers.errors import InputError
+from drivers.stored import MODEL_FILE, TWIN_FILE
 from hil.data.files import visible_files
 
 MAX_BYTES = 2 * 2**30
-TWIN_NAME = "twin.safetensors"  # `calibration.twin` would bring torch into every Dask worker
 # The keys, of an experiment or a bench file, whose value is a path from that file's folder.
 # Where the path is a folder, the one file that is read from it follows.
 FILE_KEYS = {
     "cell_table": "",
     "true_cell_table": "",
     "channels_file": "",
-    "twin": TWIN_NAME,
-    "start_from": "model.safetensors",
+    "weights_file": "",
+    "twin": TWIN_FILE,
+    "start_from": MODEL_FILE,
 }
 _FACTORY_KEYWORDS = ("options", "encoder_options", "decoder_options")  # tables of the user's own
 

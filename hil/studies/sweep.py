@@ -10,18 +10,18 @@ from typing import Any
 from drivers.errors import InputError
 from drivers.progress import log, progress
 from drivers.signals import deferring_signals, exiting_on_termination
-from drivers.stored import header
+from drivers.stored import TWIN_FILE, header
 from hil import config
 from hil.loop.plan import checked_device
 from hil.runs.folder import check_free
 from hil.studies.cluster import check_address, cluster
 from hil.studies.file import START_KEY, Grid, described
 from hil.studies.folder import STUDY_FILE, Study
-from hil.studies.inputs import TWIN_NAME, Inputs
+from hil.studies.inputs import Inputs
 from hil.studies.jobs import Job, Outcome, execute, failure, releases
 from hil.studies.pool import Runner, default_workers, local
 from hil.studies.report import write_study_report
-from hil.studies.trials import TWIN_FILE, Trial, checked_trials, given_run
+from hil.studies.trials import JOB_TWIN, Trial, checked_trials, given_run
 
 
 def sweep(
@@ -164,8 +164,8 @@ class _Work:
         """The trial's job, with the files that its calibration and its start have left."""
         job = trial.job
         if trial.calibration:
-            twin = self._study.run_folder(trial.calibration.key) / TWIN_NAME
-            job = replace(job, files=job.files | {TWIN_FILE: self._inputs.add(twin)})
+            twin = self._study.run_folder(trial.calibration.key) / TWIN_FILE
+            job = replace(job, files=job.files | {JOB_TWIN: self._inputs.add(twin)})
         if trial.start and job.experiment:
             files, folder = dict(job.files), self._study.run_folder(trial.start.key)
             start = self._inputs.packed({"start_from": "."}, folder, files)["start_from"]

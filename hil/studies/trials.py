@@ -13,16 +13,17 @@ import pooch
 from drivers.errors import InputError
 from drivers.progress import progress
 from drivers.settings import naming
+from drivers.stored import TWIN_FILE
 from hil import config
 from hil.bench import Bench
 from hil.bench.file import DEVICE_TABLES
 from hil.loop.plan import Plan
 from hil.runs.folder import Run
 from hil.studies.file import START_KEY, Grid, Point, Sources, Start, described
-from hil.studies.inputs import TWIN_NAME, Files, Inputs
+from hil.studies.inputs import Files, Inputs
 from hil.studies.jobs import DATA, TWIN, Job, releases
 
-TWIN_FILE = f"{TWIN}/{TWIN_NAME}"
+JOB_TWIN = f"{TWIN}/{TWIN_FILE}"
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,7 @@ class _Maker:
         )
         files = self._data(plan.experiment.file.data.name)
         if twin:
-            files[TWIN_FILE] = self._inputs.add(twin / TWIN_NAME)
+            files[JOB_TWIN] = self._inputs.add(twin / TWIN_FILE)
         experiment, settings = self._packed(
             plan.experiment.document, plan.experiment.resolved(), files
         )
