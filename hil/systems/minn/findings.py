@@ -68,7 +68,7 @@ def of_power(power: LearnedPower | None, settings: MinnSettings, layout: Layout)
         rows.append(("mean in the test", f"{power.mean_db:.2f} dB from the full level"))
     if power.gamma is not None:
         figures["gamma"] = power.gamma
-        rows.append(("gamma, " + ("given" if settings.gamma else "found"), f"{power.gamma:.3g}"))
+        rows.append(("gamma, " + ("given" if power.penalised else "found"), f"{power.gamma:.3g}"))
     if power.sent:
         origin_m = next(iter(layout.surfaces.values())).position_m
         distances_m = [math.dist(place_m, origin_m) for *place_m, _ in power.sent]

@@ -42,7 +42,7 @@ class LearnedPower(nn.Module):
 
     def __init__(self, settings: MinnSettings) -> None:
         super().__init__()
-        self.settings = settings
+        self.settings, self.penalised = settings, settings.power_control == "penalised"
         last = nn.Linear(_WIDTH, 1)
         for parameter in last.parameters():
             nn.init.zeros_(parameter)
@@ -64,7 +64,7 @@ class LearnedPower(nn.Module):
         if done < self.settings.warm_up:
             return level
         logits = self._logits(rx_m)
-        if self.settings.power_control == "penalised":
+        if self.penalised:
             return level * torch.sigmoid(_START + logits)
         log_mean = self.log_mean
         if self.training:
@@ -88,7 +88,9 @@ class LearnedPower(nn.Module):
     def gamma(self) -> float | None:
         """The penalty that was given, or the one that was found."""
         total, count = self.slopes.tolist()
-        return self.settings.gamma or (max(0.0, -total / count) if count else None)
+        if self.penalised:
+            return self.settings.gamma
+        return max(0.0, -total / count) if count else None
 
     @torch.no_grad()
     def prepare(self, channel: Channel) -> None:

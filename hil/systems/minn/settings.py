@@ -8,6 +8,8 @@ from drivers.errors import InputError
 from hil.channels.knowledge import Kind
 from hil.systems.networks import NetworkSettings, Width
 
+PAPER_GAMMA = 0.01
+
 Baseline = Literal["no_surface", "free_knowledge", "infer_then_transmit", "transmit_then_infer"]
 
 
@@ -23,7 +25,7 @@ class MinnSettings(NetworkSettings):
     samples_per_fade: PositiveInt = 1  # in training on a fading model
     power_db: float = Field(0.0, le=0, ge=-100)  # below the bench's transmit level
     power_control: Literal["fixed", "falling", "penalised", "limited"] = "fixed"
-    gamma: PositiveFloat | None = None  # the penalty on the power, as a share of the full level
+    gamma: PositiveFloat = PAPER_GAMMA  # the penalty on the power, as a share of the full level
     warm_up: float = Field(0.15, ge=0, le=0.4)  # the share of training before the power changes
     baselines: tuple[Baseline, ...] = ()
     baseline_uses: int = Field(1, ge=1, le=64)  # channel uses for each sample of a digital link
@@ -40,8 +42,10 @@ class MinnSettings(NetworkSettings):
     def _consistent(self) -> Self:
         penalised, estimated = self.power_control == "penalised", self.knowledge == "estimated"
         for wrong, message in (
-            (penalised and not self.gamma, "power_control = 'penalised' needs gamma"),
-            (self.gamma and not penalised, "gamma is for power_control = 'penalised'"),
+            (
+                self.gamma != PAPER_GAMMA and not penalised,
+                "gamma is for power_control = 'penalised'",
+            ),
             (
                 self.knowledge_probes and not (self.informed and estimated),
                 "knowledge_probes is for an aware or controlled MINN with estimated knowledge",

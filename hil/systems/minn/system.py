@@ -140,7 +140,7 @@ class Minn(EdgeSystem):
         if self.power and not self.training:
             self.power.count(power, rx_m)
         # A bench alone gives the task no gradient, and the penalty would then mute the sender.
-        elif self.power and self.settings.gamma and received.requires_grad:
+        elif self.power and self.power.penalised and received.requires_grad:
             self.further_loss = self.settings.gamma * power.mean()
         outputs = self.decoder(received)
         if head := self.receiver_head:
