@@ -13,7 +13,7 @@ from calibration.fading.links import Fades, Links
 from calibration.formats.variables import Arrays, read_variables
 from drivers.errors import InputError
 from drivers.specs import MAX_PORTS, SurfaceSpec
-from drivers.stored import check_header, header, write_new
+from drivers.stored import check_header, header, write_whole
 
 FILE_NAME = "channels.npz"
 MAX_VALUES = 2**26  # in one variable
@@ -88,7 +88,7 @@ def write_channels(folder: Path, **arrays: Any) -> None:
     """Store a set of channels, with its format version."""
     content = io.BytesIO()
     np.savez(content, **arrays, **header("channels"))
-    write_new(folder / FILE_NAME, content.getvalue())
+    write_whole(folder / FILE_NAME, content.getvalue())
 
 
 class Stored(Fades):

@@ -16,7 +16,7 @@ from calibration.twin import Twin
 from drivers.errors import InputError, RunError
 from drivers.layout import Codes, count, take
 from hil.bench import Bench
-from hil.channels.opposites import opposite_patterns
+from hil.channels.cascade import opposite_patterns
 from hil.channels.seam import Channel, Knows, Wrapper, symbol_power
 from hil.link.radio import NO_PHASE
 from hil.link.reading import Reading

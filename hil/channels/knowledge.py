@@ -1,10 +1,5 @@
-"""What a transmitter, a receiver or a surface's controller knows of the channel, and its cost.
+"""What a transmitter, a receiver or a surface's controller knows of the channel, and its cost."""
 
-Passive probes cannot tell the link into a cell from the link out of it. They give the cascade:
-what each cell of the last layers adds at unit response, and the direct path with all that is fixed.
-"""
-
-import itertools
 import math
 from dataclasses import dataclass
 from typing import Literal
@@ -18,19 +13,14 @@ from calibration.fitting.scoring import decibels
 from calibration.states import States, SurfaceState
 from drivers.errors import InputError
 from drivers.layout import Layout
-from drivers.seeds import stream
 from hil.channels.bench import BenchChannel
+from hil.channels.cascade import CascadeProbes, last_cells
 from hil.channels.models import FadingChannel, TwinChannel, noisy
-from hil.channels.opposites import last_cells, last_layers, opposite_patterns, with_signs
 from hil.channels.seam import Channel, beneath
-from hil.sounding.designs import hadamard_rows
 
 Kind = Literal["estimated", "free", "links"]
 
-CHECKS = 4  # further patterns, kept out of an estimate to give its error
 MAX_VALUES = 2**19  # of one estimate, and of its probes
-MAX_CELLS = 4096
-_WEAKEST = 0.1  # of the best-probed direction; weaker ones would only amplify noise
 
 
 @dataclass
@@ -54,10 +44,10 @@ class Knowledge(nn.Module):
     has served `refresh_samples`.
     """
 
-    codes: Tensor  # [probes + CHECKS, cells of every layer]
-    drive: Tensor  # [probes + CHECKS, 1 + last cells]: what multiplies the cascade in each probe
+    codes: Tensor  # [patterns, cells of every layer]
+    drive: Tensor  # [patterns, 1 + last cells]: what multiplies the cascade in each probe
     solver: Tensor  # [1 + last cells, probes]
-    modelled: Tensor  # [1, probes + CHECKS, values]: the twin's responses
+    modelled: Tensor  # [1, patterns, values]: the twin's responses
 
     def __init__(
         self, layout: Layout, kind: Kind, probes: int | None, surfaces: bool, refresh_samples: int
@@ -67,42 +57,24 @@ class Knowledge(nn.Module):
         self.spent, self._refresh, self._served = Spent(), refresh_samples, 0
         self._measured: Tensor | None = None
         values, cells = math.prod(layout.shape), last_cells(layout) * surfaces
-        self.probes = (probes or 1 << cells.bit_length()) if surfaces else 2
         if kind == "links":
             ends = [(s.cells * layout.tx, s.cells * layout.rx) for s in layout.surfaces.values()]
             self.sizes = [values, *(sum(sides) for sides in zip(*ends, strict=True) if surfaces)]
             return
         self.sizes = [values, values * cells][: 1 + surfaces]
-        if cells > MAX_CELLS or values * max(self.probes, cells) > MAX_VALUES:
+        if values * max(probes or 0, 1 << cells.bit_length()) > MAX_VALUES:
             raise InputError(
-                f"knowledge of {cells:,} cells from {self.probes:,} probes of {values:,} values "
-                f"passes the limit of {MAX_CELLS:,} cells or {MAX_VALUES:,} values in all"
+                f"the probes of {cells:,} cells, with {values:,} values each, pass the limit of "
+                f"{MAX_VALUES:,} values for one estimate"
             )
-        self._design(cells)
-        self.register_buffer("modelled", torch.zeros(1, len(self.codes), values) + 0j)
-
-    def _design(self, cells: int) -> None:
-        """Hadamard rows, so that every cell's term gains from every probe."""
-        layout, codes = self.layout, opposite_patterns(self.layout)
-        drive = np.ones((2, 1), complex)
-        if cells:
-            rng = stream(0, "knowledge")
-            rows = itertools.islice(hadamard_rows(np.full(cells, 2), rng), self.probes)
-            codes = with_signs(layout, np.vstack([*rows, rng.integers(2, size=(CHECKS, cells))]))
-            tables = [
-                np.array(layout.surfaces[name].table)[codes[name][:, -1]].reshape(-1, size)
-                for name in last_layers(layout)
-                for size in [layout.surfaces[name].cells]
-            ]
-            drive = np.hstack([np.ones((len(tables[0]), 1)), *tables])
-        # About the mean, so that a table with a strong fixed part hides no cell.
-        mean = drive[: self.probes, 1:].mean(0)
-        terms = np.linalg.pinv(drive[: self.probes, 1:] - mean, rtol=_WEAKEST)
-        solver = np.vstack([1 / self.probes - mean @ terms, terms])
-        flat = np.hstack([array.reshape(len(drive), -1) for array in codes.values()])
+        design = CascadeProbes.of(layout, probes) if cells else CascadeProbes.of_direct_path(layout)
+        self.probes, patterns = design.probes, len(design.drive)
+        flat = np.hstack([array.reshape(patterns, -1) for array in design.codes.values()])
+        # Stored with the weights, which are of use only with these very probes.
         self.register_buffer("codes", torch.tensor(flat))
-        self.register_buffer("drive", torch.tensor(drive, dtype=torch.complex64))
-        self.register_buffer("solver", torch.tensor(solver, dtype=torch.complex64))
+        self.register_buffer("drive", torch.tensor(design.drive, dtype=torch.complex64))
+        self.register_buffer("solver", torch.tensor(design.solver, dtype=torch.complex64))
+        self.register_buffer("modelled", torch.zeros(1, patterns, values) + 0j)
 
     @torch.no_grad()
     def prepare(self, channel: Channel) -> None:

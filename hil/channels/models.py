@@ -16,7 +16,7 @@ from calibration.twin import Twin
 from drivers.errors import RunError
 from drivers.layout import Layout
 from drivers.seeds import derive
-from hil.channels.opposites import opposite_patterns
+from hil.channels.cascade import opposite_patterns
 from hil.channels.seam import Channel, beneath, symbol_power, through
 
 

@@ -177,4 +177,24 @@ def verify(
     return Output(verdict, {heading: rows}, lines, failure if verdict["stale"] else None)
 
 
-COMMANDS = (demo, run, calibrate, train, infer, verify)
+def channels(
+    bench: BenchArgument,
+    count: Annotated[int, typer.Option(help="Channels to record.")] = 100,
+    every_s: Annotated[float, typer.Option(help="The least time from one to the next.")] = 0.0,
+    probes: Annotated[
+        int | None, typer.Option(min=2, help="For each. Default: one Hadamard set.")
+    ] = None,
+    settings: Set = None,
+    seed: Seed = 0,
+    out: Out = None,
+) -> Output:
+    """Record a set of channels on a bench, for a fading model to draw from."""
+    overrides = _overrides(settings)
+    return shown(
+        hil.record_channels(
+            bench, count, every_s=every_s, probes=probes, seed=seed, overrides=overrides, out=out
+        )
+    )
+
+
+COMMANDS = (demo, run, calibrate, train, infer, verify, channels)

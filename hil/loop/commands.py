@@ -1,12 +1,14 @@
 """Whole runs, each into a new folder with a report. The command line only calls these."""
 
 import hashlib
+from contextlib import AbstractContextManager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from calibration import measurements as measurement_files
 from calibration import twin as twin_files
+from calibration.fading.sets import FILE_NAME as CHANNELS_FILE
 from calibration.fitting.coverage import require_enough
 from calibration.fitting.fit import fit as fit_twin
 from calibration.formats import FileOptions, read_measurements
@@ -18,8 +20,8 @@ from drivers.stored import write_whole
 from hil import config
 from hil.bench import Bench
 from hil.channels.bench import BenchChannel
-from hil.experiment import split_overrides
-from hil.loop.calibrating import calibrate_into, keep_twin
+from hil.experiment import Experiment, split_overrides
+from hil.loop.calibrating import calibrate_into, keep_twin, note_bench_use
 from hil.loop.estimate import estimated_bench_time_s
 from hil.loop.inferring import infer_into
 from hil.loop.plan import Plan, bench_settings, checked_device
@@ -27,9 +29,12 @@ from hil.loop.training import note_models, train_into, untrained
 from hil.report.page import write_report
 from hil.runs.folder import Run, check_free
 from hil.runs.models import FILE_NAME as MODEL_FILE
+from hil.sounding import channels
 from hil.sounding.campaign import CalibrationSettings
 
 Folder = str | Path
+
+_DAY_S = 86_400
 
 
 def run(
@@ -48,9 +53,7 @@ def run(
     check_free(out, resume)
     plan = Plan.make(experiment, bench, overrides, data_dir, device, twin)
     known = plan.twin
-    with Run.recording(
-        out, "run", plan.experiment.document.name, plan.settings() | _origin(twin), resume
-    ) as result:
+    with _recording(out, "run", plan, twin, resume) as result:
         if result.done:
             return _reported(result)
         if plan.bench:
@@ -148,9 +151,7 @@ def train(
     known = plan.twin
     if plan.bench and known is None:
         raise InputError("training for a bench needs --twin, the folder that `calibrate` wrote")
-    with Run.recording(
-        out, "train", plan.experiment.document.name, plan.settings() | _origin(twin), resume
-    ) as result:
+    with _recording(out, "train", plan, twin, resume) as result:
         if result.done:
             return _reported(result)
         if known and twin:
@@ -199,9 +200,7 @@ def infer(
     twin = plan.twin
     models = untrained(plan, twin)
     models.load(source)
-    with Run.recording(
-        out, "infer", stored["name"], plan.settings() | _origin(trained), resume
-    ) as result:
+    with _recording(out, "infer", plan, trained, resume) as result:
         if result.done:
             return _reported(result)
         if twin:
@@ -216,6 +215,35 @@ def infer(
     return _reported(result)
 
 
+def record_channels(
+    bench: config.Source,
+    count: int = 100,
+    *,
+    every_s: float = 0.0,
+    probes: int | None = None,
+    seed: int = 0,
+    overrides: config.Overrides | None = None,
+    out: Folder | None = None,
+) -> Run:
+    """Estimate a bench's cascade `count` times, `every_s` apart, for `fading.channels_file`."""
+    check_free(out)
+    if not 0 <= every_s <= _DAY_S:
+        raise InputError(f"the time between channels is 0 to {_DAY_S:,} s, not {every_s:g}")
+    rig = Bench(bench, overrides, opening=f"channels {seed}")
+    design = channels.probes_for(rig.layout, count, probes)
+    asked = {"count": count, "every_s": every_s, "probes": design.probes}
+    record = {"seed": seed, "bench": bench_settings(rig), "channels": asked}
+    with Run.recording(out, "channels", rig.name, record) as result:
+        with rig:
+            result.metrics["provenance"] = rig.provenance
+            result.note_devices("channels", rig.identities)
+            nmse_db = channels.record(rig, design, count, every_s, result.path)
+        note_bench_use(result, "channels", rig)
+        file = str(result.path / CHANNELS_FILE)
+        result.metrics["channels"] = asked | {"nmse_db": nmse_db, "file": file}
+    return _reported(result)
+
+
 def verify(
     twin: Folder, bench: config.Source, *, seed: int = 0, overrides: config.Overrides | None = None
 ) -> dict[str, Any]:
@@ -225,6 +253,21 @@ def verify(
     with rig:
         verdict = BenchChannel(rig, known).verdict
     return {"stale": verdict.stale(), **asdict(verdict), "provenance": rig.provenance}
+
+
+def _recording(
+    out: Folder | None, command: str, plan: Plan, start: Folder | None, resume: bool
+) -> AbstractContextManager[Run]:
+    name, settings = plan.experiment.document.name, plan.settings() | _origin(start)
+    return Run.recording(out, command, name, settings, resume, _with_later_keys)
+
+
+def _with_later_keys(record: dict[str, Any]) -> dict[str, Any]:
+    """A run's record, with the defaults of the experiment's keys that its release did not have."""
+    if not (stored := record.get("experiment")):
+        return record
+    document = config.Document(stored["settings"], stored["name"], Path(stored["folder"]))
+    return record | {"experiment": stored | {"settings": Experiment.load(document).resolved()}}
 
 
 def _calibration_settings(overrides: config.Overrides) -> CalibrationSettings:

@@ -29,6 +29,7 @@ def tables(metrics: dict[str, Any]) -> dict[str, Rows]:
         "Result": _result(metrics),
         "Errors": _errors(metrics),
         **metrics.get("tables", {}),
+        "Channels": _channels(metrics.get("channels")),
         "Twin": _twin(metrics.get("twin")),
         "Bench": _bench(metrics),
     }
@@ -88,6 +89,16 @@ def _errors(metrics: dict[str, Any]) -> Rows:
         for name, count in sorted(
             metrics.get("errors", {}).items(), key=lambda item: item[0] != "over_the_air"
         )
+    ]
+
+
+def _channels(recorded: dict[str, Any] | None) -> Rows:
+    if not recorded:
+        return []
+    return [
+        ("channels", f"{recorded['count']:,}, from {recorded['probes']:,} probes each"),
+        ("error on further patterns", f"{recorded['nmse_db']:.1f} dB"),
+        ("file", recorded["file"]),
     ]
 
 

@@ -5,7 +5,7 @@ import json
 import platform
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -87,16 +87,18 @@ class Run:
         name: str,
         settings: Mapping[str, Any],
         resume: bool = False,
+        updated: Callable[[dict[str, Any]], dict[str, Any]] = dict,
     ) -> Iterator["Run"]:
         """A run that notes how the block ended, and keeps whatever it had by then.
 
-        It is new, or with `resume` the one in `out`, which must have the same settings.
+        It is new, or with `resume` the one in `out`, which must have the same settings once its
+        record is `updated` to this release.
         """
         now = datetime.now(UTC).isoformat(timespec="seconds")
         asked = json.loads(to_json({"command": command, **settings}))
         if resume and out and (Path(out) / RUN_FILE).is_file():
             run = cls.open(out)
-            require_same_settings(run.record, asked, str(out))
+            require_same_settings(updated(run.record), asked, str(out))
             if run.done:
                 yield run
                 return

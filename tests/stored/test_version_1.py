@@ -1,5 +1,6 @@
 """What format version 1 stored must open, whole, in every later release. Never regenerate it."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,8 @@ import pytest
 import calibration
 import hil
 from calibration.journal import read_journal
+from drivers.errors import InputError
+from hil.config import Document
 from hil.report.page import write_report
 
 STORED = Path(__file__).parent / "version-1"
@@ -40,3 +43,18 @@ def test_the_model_runs_again_and_the_report_is_redrawn(tmp_path):
     assert then["accuracy"]["over_the_air"] > 0.85
     assert now["accuracy"] == pytest.approx(then["accuracy"], abs=0.02)
     assert write_report(then, tmp_path / "report.html").read_text().count("<img") >= 7
+
+
+def test_a_run_that_was_stopped_resumes_though_settings_have_gained_keys(tmp_path):
+    shutil.copytree(STORED / "run", tmp_path / "run")
+    then = hil.Run.open(tmp_path / "run")
+    then.record["status"] = "failed"
+    then.save()
+    stored = then.record["experiment"]
+    assert "surface" not in stored["settings"]["model"]
+    experiment = Document(stored["settings"], stored["name"], tmp_path)
+    with pytest.raises(InputError, match=r"model\.surface = 'static', so it cannot resume"):
+        hil.run(experiment, BENCH, out=then.path, resume=True, overrides={"model.surface": "none"})
+    now = hil.run(experiment, BENCH, out=then.path, resume=True)
+    assert now.done
+    assert now["accuracy"] == pytest.approx(then["accuracy"], abs=0.02)

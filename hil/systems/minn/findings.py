@@ -5,7 +5,8 @@ from collections.abc import Mapping
 
 from drivers.layout import Layout
 from hil.channels.bench import BenchChannel
-from hil.channels.knowledge import CHECKS, Knowledge
+from hil.channels.cascade import CHECKS
+from hil.channels.knowledge import Knowledge
 from hil.channels.seam import Channel, beneath
 from hil.report.exhibits import Chart, Findings, Line
 from hil.systems.base import System

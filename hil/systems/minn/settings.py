@@ -19,7 +19,7 @@ class MinnSettings(NetworkSettings):
     surface: Literal["static", "controller", "none"] = "static"
     aware: Literal["neither", "transmitter", "receiver", "both"] = "neither"
     knowledge: Kind = "estimated"
-    knowledge_probes: int | None = Field(None, ge=2, le=2**14)
+    knowledge_probes: int | None = Field(None, ge=2)
     knowledge_width: Width = 64
     refresh_samples: PositiveInt = 2048  # that one estimate serves on a bench
     samples_per_fade: PositiveInt = 1  # in training on a fading model
