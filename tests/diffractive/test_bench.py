@@ -7,14 +7,16 @@ import pytest
 from sklearn.datasets import load_digits
 
 import hil
+from calibration.fitting.fit import fit
 from drivers.errors import InputError
+from hil.sounding.campaign import CalibrationSettings, sound_to_floor
 from tests.diffractive import rig
 
 SETTINGS = rig.TRAINING | {
     "data.name": "four.npz",
     "data.test_samples": 100,
     "experiment.digital": False,
-    "training.epochs": 12,
+    "training.epochs": 20,
 }
 
 
@@ -22,7 +24,10 @@ SETTINGS = rig.TRAINING | {
 def folder(tmp_path_factory):
     folder, digits = tmp_path_factory.mktemp("d2nn"), load_digits(n_class=4)
     np.savez(folder / "four.npz", x=digits.images, y=digits.target)
-    hil.calibrate(rig.BENCH, 240, overrides={"calibration.model": "uncoupled"}, out=folder / "twin")
+    with hil.Bench(rig.BENCH, opening="calibrate 0") as bench:
+        sounding = sound_to_floor(bench, CalibrationSettings(probes=240), 0, surveys=False)
+    (folder / "twin").mkdir()
+    fit(sounding.measurements, "uncoupled", curve=()).save(folder / "twin")
     return folder
 
 

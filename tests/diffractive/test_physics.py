@@ -1,4 +1,4 @@
-"""The detectors' powers against a literal product of matrices, and the quick path against the plain."""
+"""The detectors' powers against a literal matrix product, and the quick path against the plain."""
 
 import numpy as np
 import pytest
