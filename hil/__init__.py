@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from hil.channels.models import TwinChannel
     from hil.layers.linear import OtaLinear
     from hil.loop.commands import calibrate, fit, infer, run, train, verify
+    from hil.planning.planner import plan
+    from hil.planning.report import write_plan
     from hil.runs.folder import Run
     from hil.sounding.campaign import calibrate_bench
     from hil.sounding.probes import sound
@@ -27,11 +29,13 @@ __all__ = [
     "calibrate_bench",
     "fit",
     "infer",
+    "plan",
     "run",
     "sound",
     "sweep",
     "train",
     "verify",
+    "write_plan",
 ]
 __getattr__ = exports(
     __name__,
@@ -42,7 +46,9 @@ __getattr__ = exports(
     Study="studies.folder",
     TwinChannel="channels.models",
     calibrate_bench="sounding.campaign",
+    plan="planning.planner",
     sound="sounding.probes",
     sweep="studies.sweep",
+    write_plan="planning.report",
     **dict.fromkeys(("calibrate", "fit", "infer", "run", "train", "verify"), "loop.commands"),
 )

@@ -1,0 +1,115 @@
+"""What a plan is made from. The defaults are those of the paper's section V-A."""
+
+import math
+import re
+from typing import Any, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from drivers.errors import InputError
+from drivers.settings import Settings
+from hil.planning.budget import Budget, Mode, exact
+from hil.planning.packets import URLLC_ERROR, inversion_threshold
+
+MAX_FEATURES = 4096
+MAX_USES = 10**6  # within one deadline
+PAPER_ACTIVATION = 1 - 1e-5
+
+
+class RoundSettings(Settings):
+    """What the planner and the experiments share."""
+
+    mode: Mode = Field("multi-view", description="multi-view (the default) or multi-snapshot.")
+    features: int = Field(
+        20,
+        ge=1,
+        le=MAX_FEATURES,
+        description="Values in a packet (20), or a .csv or .npz file of your own labelled ones.",
+    )
+    bits: int = Field(4, ge=1, le=32, description="Bits of each feature (4).")
+    deadline_ms: float = Field(1.0, gt=0, le=1e7, description="For sensing and sending (1).")
+    sensing_ms: float = Field(0.1, ge=1e-6, le=1e7, description="To take one view (0.1).")
+    bandwidth_khz: float = Field(
+        100.0, ge=1e-3, le=1e8, description="Thousands of channel uses a second (100)."
+    )
+    pilots: int = Field(0, ge=0, le=4096, description="Channel uses before each packet (0).")
+    max_views: int = Field(
+        1000, ge=1, le=10_000, description="The sensors, or snapshots, that there are (1000)."
+    )
+    activation: float | None = Field(
+        None, gt=0, le=1, description="The probability that a sensor sends (0.99999)."
+    )
+    power_limit_db: float | None = Field(
+        None,
+        ge=-60,
+        le=60,
+        description="Mean transmit power over the power that must arrive, in Rayleigh fading of "
+        "mean gain 1. Sets the activation.",
+    )
+    urllc_error: float = Field(
+        URLLC_ERROR, ge=1e-15, lt=0.5, description="The URLLC rule's packet error rate (1e-5)."
+    )
+
+    @field_validator("mode", mode="before")
+    @classmethod
+    def _as_typed(cls, mode: Any) -> Any:
+        return re.sub(r"^multi[-_ ]?", "multi-", mode.lower()) if isinstance(mode, str) else mode
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.activation is not None and self.power_limit_db is not None:
+            raise InputError("power_limit_db sets the activation; give only one of the two")
+        if (uses := self.deadline_ms * self.bandwidth_khz) > MAX_USES:
+            raise InputError(
+                f"the deadline holds {uses:,.0f} channel uses, and the limit is {MAX_USES:,}; "
+                "deadline_ms is in milliseconds and bandwidth_khz in kilohertz"
+            )
+        return self
+
+    @property
+    def packet_bits(self) -> int:
+        return self.features * self.bits
+
+    @property
+    def threshold(self) -> float:
+        """The least channel gain that a sensor inverts."""
+        if self.power_limit_db is None:
+            return abs(math.log(self.activation or PAPER_ACTIVATION))
+        return inversion_threshold(10 ** (self.power_limit_db / 10))
+
+    @property
+    def active(self) -> float:
+        """The probability that a sensor sends."""
+        return self.activation or math.exp(-self.threshold)
+
+    def budget(self, switch_ms: float = 0.0) -> Budget:
+        return Budget(
+            self.mode,
+            exact(self.deadline_ms) / 1000,
+            exact(self.sensing_ms) / 1000,
+            exact(self.bandwidth_khz) * 1000,
+            self.max_views,
+            self.pilots,
+            exact(switch_ms) / 1000,
+        )
+
+
+class MixtureSettings(Settings):
+    """The Gaussian mixture."""
+
+    classes: int = Field(10, ge=2, le=1000, description="Classes of the mixture (10).")
+    discriminant_gain: float | None = Field(
+        None,
+        ge=1e-6,
+        le=1e6,
+        description="Of every pair of classes. Default: the paper's mixture.",
+    )
+
+
+class PlanSettings(MixtureSettings, RoundSettings):
+    """The options of `metahil plan`."""
+
+    snr_db: float = Field(5.0, ge=-60, le=100, description="At the server, after inversion (5).")
+    switch_ms: float = Field(
+        0.0, ge=0, le=1e7, description="To switch a surface before each packet (0)."
+    )
