@@ -1,4 +1,4 @@
-"""A folder of images with one subfolder for each class, with or without train/ and test/."""
+"""A folder of images with one subfolder for each class, with train/ and test/ above, within, or neither."""
 
 import warnings
 from collections.abc import Iterator
@@ -60,6 +60,7 @@ def read_images(folder: Path, side: int | None) -> list[Labelled]:
 
 def _parts(found: _Found) -> list[_Found]:
     """What is under the training and the test folder, or else everything."""
+    found = _parts_first(found)
     tops = {folders[0].lower() for folders, _ in found if folders}
     train, test = (next((n for n in names if n in tops), None) for names in (_TRAIN, _TEST))
 
@@ -72,6 +73,24 @@ def _parts(found: _Found) -> list[_Found]:
     if unused := tops - {train, test}:
         log.warning("Left out the folders %s", ", ".join(sorted(unused)))
     return [under(top) for top in (train, test) if top]
+
+
+def _parts_first(found: _Found) -> _Found:
+    """CLASS/train, as ModelNet keeps its views, read as train/CLASS.
+
+    A division by content would put views of one object on both sides.
+    """
+    inner = {folders[1].lower() for folders, _ in found if len(folders) > 1}
+    outer = {folders[0].lower() for folders, _ in found if folders}
+    divided = [
+        not names.isdisjoint(_TRAIN) and not names.isdisjoint(_TEST) for names in (inner, outer)
+    ]
+    if divided != [True, False]:
+        return found
+    for folders, path in found:
+        if len(folders) == 1:
+            raise InputError(f"{path} is in neither the train nor the test folder of its class")
+    return [((*folders[1::-1], *folders[2:]), path) for folders, path in found]
 
 
 def _in_classes(found: _Found) -> _Found:
