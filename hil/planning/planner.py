@@ -80,9 +80,9 @@ class NothingFits(InputError):
     def __init__(self, plan: PacketPlan) -> None:
         settings = plan.settings
         super().__init__(
-            f"nothing fits the deadline of {settings.deadline_ms:g} ms: {settings.packet_bits} bits "
-            f"need {plan.shannon.packet_length} channel uses at {settings.snr_db:g} dB. The "
-            f"shortest deadline that would do is {plan.shortest_deadline_ms:.12g} ms, where "
+            f"nothing fits the deadline of {settings.deadline_ms:g} ms: {settings.packet_bits} "
+            f"bits need {plan.shannon.packet_length} channel uses at {settings.snr_db:g} dB. "
+            f"The shortest deadline that would do is {plan.shortest_deadline_ms:.12g} ms, where "
             f"{plan.shannon.packet_error:.0%} of the packets are lost; the URLLC rule needs "
             f"{plan.urllc.latency_ms:.12g} ms"
         )

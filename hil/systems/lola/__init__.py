@@ -1,0 +1,6 @@
+"""Ultra-LoLa: sensors send features in short packets, and a server classifies by a deadline."""
+
+from hil.systems.lola.mixture import LolaMixture
+from hil.systems.lola.network import LolaNetwork
+
+__all__ = ["LolaMixture", "LolaNetwork"]

@@ -1,0 +1,221 @@
+"""What both Ultra-LoLa systems share: focusing the surfaces, planning, and the test rounds."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from fractions import Fraction
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from calibration.states import States
+from drivers.errors import InputError, RunError
+from drivers.layout import Layout, take
+from drivers.seeds import stream
+from hil.channels.bench import BenchChannel
+from hil.channels.models import TwinChannel
+from hil.channels.seam import Channel, Knows, beneath
+from hil.data.sets import Split, Task
+from hil.layers.surfaces import SurfaceWeights
+from hil.planning.budget import Budget, exact
+from hil.report.exhibits import Findings
+from hil.systems.base import System
+from hil.systems.lola import exhibits
+from hil.systems.lola.codes import PacketCode
+from hil.systems.lola.rounds import Rounds, Scene
+from hil.systems.lola.settings import LolaSettings
+from hil.systems.lola.survey import Survey
+from hil.systems.lola.uplink import Aim, Stopwatch, Uplink, lengths_of
+from hil.systems.tally import Tally
+
+_TIMED_WRITES = 9
+_TYPICAL_TRIALS = 8  # lengths that run to the end of a race, for the estimate of bench time
+
+
+def numbered(train: Tensor, test: Tensor) -> tuple[Split, Split]:
+    """Splits of these targets whose inputs are numbers: rounds from 0 up, training from -1 down."""
+    return Split(-1 - torch.arange(len(train)), train), Split(torch.arange(len(test)), test)
+
+
+class Lola(System):
+    """A test sample is one round. A subclass is the `Scene`, and may train networks for it.
+
+    State 0 of the surfaces is focused on all sensors at once, and each other state on one.
+    """
+
+    settings: LolaSettings
+    controls = ("uncalibrated", "scrambled", "fixed_surface")
+
+    def __init__(
+        self, settings: LolaSettings, layout: Layout, task: Task, continuous: bool = False
+    ) -> None:
+        super().__init__(settings, layout, task)
+        self.seed, self._test_rounds = torch.initial_seed(), len(task.test)
+        self.budget = settings.budget_on(layout)
+        self.code = None if settings.code == "ideal" else PacketCode(settings)
+        self.most_views = self._checked_lengths()
+        self.sensors = min(layout.tx, self.budget.slots(self.most_views))
+        apart = self.sensors > 1 and settings.patterns != "shared"
+        self.states = SurfaceWeights(layout, 1 + apart * self.sensors, continuous)
+        self.host = Stopwatch()
+        self._surveys: dict[str, Survey] = {}
+        self._switch_s: Fraction | None = None
+        self._rounds_sent, self._bench_s = 0, 0.0
+
+    @property
+    def in_the_air(self) -> str:  # type: ignore[override]
+        return "the packets, which the surfaces focus" if self.code else "nothing: losses are drawn"
+
+    @property
+    def length(self) -> int:
+        """The test set's packet length."""
+        return self._length(self._surveys["focused"])
+
+    def forward(self, inputs: Tensor, channel: Channel) -> Tensor:
+        """Each round's decision, one-hot. Training samples give their loss."""
+        air = beneath(channel)
+        if inputs[0] < 0:
+            loss = self._focus_loss(channel).expand(len(inputs))
+            # The networks never meet the air, so steps on a bench or on the codes leave them out.
+            learns = self.training and not isinstance(air, BenchChannel)
+            return loss + self.network_loss(-1 - inputs.long()) if learns else loss
+        survey = self._focused(air) if isinstance(air, TwinChannel) else self._surveys["focused"]
+        rounds, uplink = survey.rounds, survey.uplink
+        if any(
+            not s.response.equal(uplink.aim.states[n].response) for n, s in self.states().items()
+        ):
+            aim = replace(uplink.aim, states=self._held())  # scrambled: the receiver sounds again
+            rounds = self._survey(aim, uplink.budget, air).rounds
+        started_s = _bench_time_s(air)
+        decided = rounds.decide(channel, inputs.long().cpu().numpy(), self._length(survey))
+        if survey is self._surveys.get("focused"):
+            self._rounds_sent += len(inputs)
+            self._bench_s += _bench_time_s(air) - started_s
+        return nn.functional.one_hot(torch.from_numpy(decided), len(self.classes)).float()
+
+    def network_loss(self, rows: Tensor) -> Tensor | float:
+        """The loss of each of these training samples."""
+        return 0.0
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return outputs.mean()
+
+    @torch.no_grad()
+    def meet(self, channel: Channel) -> None:
+        settings, air = self.settings, beneath(channel)
+        if isinstance(air, BenchChannel) and settings.switch_ms is None:
+            self._switch_s = _switching_time_s(air)
+        focused = self._focused(air)
+        self._surveys = {"focused": focused}
+        main = self.figure == "over_the_air"
+        if main or settings.packet_length == "measured":
+            focused.measure(air)
+        if main and settings.trial_rounds:
+            focused.race(air, settings.brute_force)
+            if settings.unfocused_patterns:
+                unfocused = self._surveys["unfocused"] = self._unfocused(air)
+                unfocused.measure(air)
+                unfocused.race(air, brute_force=False)
+        focused.uplink.host.clear()
+        self._rounds_sent, self._bench_s = 0, 0.0
+
+    def note(self, metrics: dict[str, Any], name: str, tally: Tally, draws: int) -> None:
+        if name == "over_the_air":
+            for rule, right in exhibits.compared(self._surveys, self.length).items():
+                metrics["accuracy"][rule] = float(right.mean())
+                metrics["intervals"][rule] = exhibits.interval(right.sum(), len(right))
+
+    def findings(self, systems: Mapping[str, System]) -> Findings:
+        host_s = self._surveys["focused"].uplink.host
+        spent = {part: seconds / max(self._rounds_sent, 1) for part, seconds in host_s.items()}
+        bench_s = self._bench_s / max(self._rounds_sent, 1)
+        timing = exhibits.Timing({**self.host, **spent}, bench_s, self._switch_s)
+        return exhibits.findings(self._surveys, self.length, timing)
+
+    def traffic(self, samples: int) -> tuple[int, int]:
+        """A round fills the deadline. The survey is shared out over the test rounds."""
+        settings, budget = self.settings, self.budget
+        trials = min(settings.trial_rounds, self._test_rounds) * (_TYPICAL_TRIALS + 4)
+        packets = settings.packets * len(lengths_of(budget, self.code)) / 8
+        symbols = (budget.longest() + budget.pilots) / budget.tones
+        return 1, round(samples * symbols * (1 + (trials + packets) / self._test_rounds))
+
+    def _checked_lengths(self) -> int:
+        """Refuse a deadline or a length that cannot work, and give the most views that fit."""
+        settings, budget = self.settings, self.budget
+        if not (lengths := lengths_of(budget, self.code)):
+            raise InputError(
+                f"no packet fits model.deadline_ms = {settings.deadline_ms:g}; the shortest "
+                f"deadline that would do is {budget.latency_ms(lengths.start, 1):.12g} ms, and "
+                "that only at a high SNR"
+            )
+        if isinstance(settings.packet_length, int) and settings.packet_length not in lengths:
+            raise InputError(
+                f"model.packet_length must be {lengths[0]} to {lengths[-1]}, in steps of "
+                f"{lengths.step}, to suit the code, the tones and the deadline"
+            )
+        return int(budget.views(np.array(lengths[:1]))[0])
+
+    def _length(self, survey: Survey) -> int:
+        asked = self.settings.packet_length
+        return asked if isinstance(asked, int) else survey.chosen[asked]
+
+    def _focus_loss(self, channel: Channel) -> Tensor:
+        """Logarithms share the surface out fairly between the sensors."""
+        assert isinstance(channel, Knows)
+        power = channel.response(self.states()).abs().square().mean((1, 2))[:, : self.sensors]
+        logs = torch.log(power + 1e-30)
+        return -logs[0].mean() - logs[1:].diagonal().sum() / self.sensors
+
+    def _held(self) -> States:
+        return {
+            name: replace(state, response=state.response.detach())
+            for name, state in self.states().items()
+        }
+
+    def _focused(self, air: Channel) -> Survey:
+        """A pattern for each sensor, if switching to it in every slot pays; else the shared one."""
+        settings, ports, surveys = self.settings, np.arange(self.sensors)[None], []
+        switch_s = self._switch_s
+        if settings.switch_ms is not None:
+            switch_s = exact(settings.switch_ms) / 1000
+        forced = settings.patterns == "each" and self.states.count > 1
+        if not forced:
+            surveys.append(self._survey(Aim("shared", self._held(), 0 * ports), self.budget, air))
+        if forced or (self.states.count > 1 and switch_s is not None):
+            budget = replace(self.budget, switch_s=switch_s or Fraction())
+            if lengths_of(budget, self.code):
+                surveys.append(self._survey(Aim("each", self._held(), 1 + ports), budget, air))
+            elif forced:
+                raise RunError(
+                    f"the surface takes {float(budget.switch_s) * 1e3:.3g} ms to switch, which "
+                    "leaves no time for a packet; set model.patterns to auto or shared"
+                )
+        return max(surveys, key=lambda survey: survey.rounds.expected(self._length(survey)))
+
+    def _survey(self, aim: Aim, budget: Budget, air: Channel) -> Survey:
+        uplink = Uplink(self.settings, budget, self.code, aim, air)
+        return Survey(Rounds(cast(Scene, self), uplink), thorough=aim.name != "unfocused")
+
+    def _unfocused(self, air: Channel) -> Survey:
+        count = self.settings.unfocused_patterns
+        with torch.random.fork_rng(devices=[]):
+            weights = SurfaceWeights(self.layout, count, self.states.continuous)
+        weights.to(next(self.parameters()).device).scramble(stream(self.seed, "unfocused"))
+        aim = Aim("unfocused", weights(), np.arange(count)[:, None].repeat(self.sensors, 1))
+        return self._survey(aim, self.budget, air)
+
+
+def _bench_time_s(air: Channel) -> float:
+    return air.bench.elapsed_s if isinstance(air, BenchChannel) else 0.0
+
+
+def _switching_time_s(air: BenchChannel) -> Fraction:
+    """The median time to write a new pattern and let it settle, to a tenth of a microsecond."""
+    patterns, times_s = air.layout.random_codes(_TIMED_WRITES, stream(0, "switching")), []
+    for index in range(_TIMED_WRITES):
+        started_s, writes = air.bench.elapsed_s, air.bench.writes
+        air.bench.write(take(patterns, index))
+        times_s += [air.bench.elapsed_s - started_s] * (air.bench.writes - writes)
+    return exact(round(float(np.median(times_s)), 7))
