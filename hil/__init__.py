@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from hil.channels.bench import BenchChannel
     from hil.channels.models import TwinChannel
     from hil.layers.linear import OtaLinear
-    from hil.loop.commands import calibrate, fit, infer, run, train, verify
+    from hil.loop.commands import calibrate, fit, infer, record_channels, run, train, verify
     from hil.planning.planner import plan
     from hil.planning.report import write_plan
     from hil.runs.folder import Run
@@ -30,6 +30,7 @@ __all__ = [
     "fit",
     "infer",
     "plan",
+    "record_channels",
     "run",
     "sound",
     "sweep",
@@ -47,6 +48,7 @@ __getattr__ = exports(
     TwinChannel="channels.models",
     calibrate_bench="sounding.campaign",
     plan="planning.planner",
+    record_channels="loop.commands",
     sound="sounding.probes",
     sweep="studies.sweep",
     write_plan="planning.report",

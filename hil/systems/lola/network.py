@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -40,7 +39,6 @@ class LolaNetwork(Lola):
     in_software = "the sensors' network, the channel code, pooling, and the server's network"
     least_gain = None
     lookup: Tensor
-    trained_on: Tensor
 
     def __init__(
         self, settings: LolaNetworkSettings, layout: Layout, task: Task, continuous: bool = False
@@ -55,7 +53,6 @@ class LolaNetwork(Lola):
         self.server = nn.Sequential(*decoder_layers(settings, settings.features, len(task.classes)))
         self.quantiser = FeatureQuantiser(-1.0, 1.0, settings.bits)
         self.register_buffer("lookup", torch.zeros(1 + self.most_views, dtype=torch.float64))
-        self.register_buffer("trained_on", torch.tensor(list(task.fingerprint), dtype=torch.uint8))
 
     @classmethod
     def load_task(cls, settings: DataSettings, data_dir: str | Path | None) -> Task:
@@ -70,10 +67,17 @@ class LolaNetwork(Lola):
         if isinstance(self.sensor, Vgg16) and (settings.weights_file or settings.weights_hub):
             self.sensor.load(settings.weights_hub or locate(str(settings.weights_file)))
 
-    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
-        if state_dict["trained_on"].tolist() != self.trained_on.tolist():
-            raise InputError("the data has changed since training; restore it, or train again")
-        return super().load_state_dict(state_dict, *args, **kwargs)
+    def inherit(self, stored: Mapping[str, Mapping[str, Tensor]], name: str) -> None:
+        """Take both halves of the network, which suit any deadline, channel or bench."""
+        earlier = stored["over_the_air"]
+        for key, value in self.state_dict().items():
+            fits = key in earlier and earlier[key].shape == value.shape
+            if key.startswith(("sensor.", "server.")):
+                if not fits:
+                    raise InputError(f"its network is of another shape (at {key})")
+                value.copy_(earlier[key])
+            elif fits and key.endswith(".wanted") and name == "over_the_air":
+                value.copy_(earlier[key])
 
     def network_loss(self, rows: Tensor) -> Tensor:
         """Each image is pooled with others of its class in the batch, so it is encoded once."""

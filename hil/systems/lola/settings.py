@@ -65,12 +65,6 @@ class LolaSettings(RoundSettings):
         sample_rate_hz = layout.tones_hz[0] / offsets[0]
         if sample_rate_hz <= 0 or not np.allclose(offsets * sample_rate_hz, layout.tones_hz):
             return self.budget()
-        if self.code == "ideal":
-            raise InputError("a bench sends real packets; set model.code to polar or ldpc")
-        if self.bandwidth_khz != RoundSettings().bandwidth_khz:
-            raise InputError(
-                "on a bench, sample_rate_hz and link.tones set the rate; drop model.bandwidth_khz"
-            )
         sample_s = 1 / exact(sample_rate_hz)
         return replace(
             self.budget(),

@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from fractions import Fraction
+from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from calibration.fading import FadingSettings
 from calibration.states import States
 from drivers.errors import InputError, RunError
 from drivers.layout import Layout, take
@@ -21,6 +23,7 @@ from hil.layers.surfaces import SurfaceWeights
 from hil.planning.budget import Budget, exact
 from hil.report.exhibits import Findings
 from hil.systems.base import System
+from hil.systems.guarded import Guarded
 from hil.systems.lola import exhibits
 from hil.systems.lola.codes import PacketCode
 from hil.systems.lola.rounds import Rounds, Scene
@@ -38,7 +41,7 @@ def numbered(train: Tensor, test: Tensor) -> tuple[Split, Split]:
     return Split(-1 - torch.arange(len(train)), train), Split(torch.arange(len(test)), test)
 
 
-class Lola(System):
+class Lola(Guarded):
     """A test sample is one round. A subclass is the `Scene`, and may train networks for it.
 
     State 0 of the surfaces is focused on all sensors at once, and each other state on one.
@@ -64,13 +67,23 @@ class Lola(System):
         self._rounds_sent, self._bench_s = 0, 0.0
 
     @property
-    def in_the_air(self) -> str:  # type: ignore[override]
+    def in_the_air(self) -> str:
         return "the packets, which the surfaces focus" if self.code else "nothing: losses are drawn"
 
     @property
     def length(self) -> int:
         """The test set's packet length."""
         return self._length(self._surveys["focused"])
+
+    def require(self, fading: FadingSettings | None, folder: Path) -> None:
+        if fading:
+            return
+        if not self.code:
+            raise InputError("a bench sends real packets; set model.code to polar or ldpc")
+        if self.settings.bandwidth_khz != LolaSettings().bandwidth_khz:
+            raise InputError(
+                "on a bench, sample_rate_hz and link.tones set the rate; drop model.bandwidth_khz"
+            )
 
     def forward(self, inputs: Tensor, channel: Channel) -> Tensor:
         """Each round's decision, one-hot. Training samples give their loss."""
