@@ -12,6 +12,8 @@ COMPARISONS = {
     "stack_64": ("stack", "large", 120.0),
     "stack_same_fields": ("stack", "same_fields", 2.5),
     "stack_per_sample": ("stack", "per_sample", 1.5),
+    "aircnn": ("aircnn", "against_literal", 3.0),
+    "aircnn_plain": ("aircnn", "against_plain", 1.5),
     "record": ("record", "measure", 10.0),
     "sounding": ("sounding", "measure", 0.85),
 }
@@ -21,13 +23,14 @@ SCALE = {
     "scale_probes": ("scale", "probes", 1.25),
     "scale_inference": ("scale", "inference", 1.25),
 }
+AT_MOST = {"aircnn_plain", *SCALE}
 
 
 def measure(key: str) -> dict[str, Any]:
     """One benchmark's figures, with its target and whether it was met."""
     module, function, target = (COMPARISONS | SCALE)[key]
     figures = getattr(import_module(f"benchmarks.{module}"), function)()
-    met = figures["ratio"] <= target if key in SCALE else figures["ratio"] >= target
+    met = figures["ratio"] <= target if key in AT_MOST else figures["ratio"] >= target
     return {**figures, "target": target, "met": met and figures.get("within_memory", True)}
 
 
@@ -35,7 +38,7 @@ def _line(key: str, figures: dict[str, Any]) -> str:
     rest = json.loads(json.dumps(figures), parse_float=lambda text: float(f"{float(text):.3g}"))
     ratio, target, met = rest.pop("ratio"), rest.pop("target"), rest.pop("met")
     details = ", ".join(f"{name} {value}" for name, value in rest.items())
-    goal = f"{'at most' if key in SCALE else 'at least'} {target:g}"
+    goal = f"{'at most' if key in AT_MOST else 'at least'} {target:g}"
     return f"{key:<18} {ratio:>6g}  {'met' if met else 'MISSED'} ({goal})\n    {details}"
 
 

@@ -4,15 +4,21 @@ import json
 
 import pytest
 
-from benchmarks import record, stack
+from benchmarks import aircnn, record, stack
 from benchmarks.__main__ import main
 from calibration.stack import Stack
 from drivers.errors import RunError
+from hil.layers.conv import SCHEMES
 
 
 def test_the_stack_benchmarks_agree_with_their_peer():
     figures = [*stack.fed(22, 3, batch=8, rounds=1).values(), stack.per_sample(20, 2, 4, 1)]
     assert all(0 < figure["disagreement"] < 1e-4 for figure in figures)
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_the_aircnn_forms_agree_with_the_plain_convolution(scheme):
+    assert 0 < aircnn.scheme(scheme, 3, 4, batch=4, rounds=1)["disagreement"] < 1e-3
 
 
 def test_a_wrong_stack_is_not_timed(monkeypatch):
