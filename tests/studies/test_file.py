@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,6 +15,7 @@ from hil.studies.inputs import Inputs
 from hil.studies.trials import checked_trials
 from tests.studies.rig import write_study
 
+SHAPES = {"digits": (8, 8), "cifar-10": (3, 32, 32)}
 SNR = "fading.snr_db"
 TYPED = """
 [study]
@@ -124,7 +126,14 @@ def test_a_wrong_study_is_refused_before_any_trial(tmp_path, ran, tables, option
 
 @pytest.mark.parametrize("name", config.presets("study"))
 @pytest.mark.parametrize("scale", ["quick", "paper"])
-def test_each_point_of_a_preset_is_an_experiment_of_its_own(name, scale):
+def test_each_point_of_a_preset_is_an_experiment_of_its_own(name, scale, monkeypatch):
+    def blank_images(name, _):
+        images = np.zeros((20, *SHAPES.get(name, (28, 28))), np.uint8)
+        return [images, np.arange(20) % 10] * 2, 1.0, tuple("0123456789"), b""
+
+    monkeypatch.setattr("hil.data.sets._built_in", blank_images)
+    monkeypatch.setattr(Inputs, "tree", lambda *_: {})
     grid = Grid.load(name, scale, {"study.seeds": 1})
     trials = checked_trials(grid, Inputs(), None, "cpu")
-    assert len({trial.job.key for trial in trials}) == len(grid.points) > 1
+    asked = {repr((point.sources, point.overrides)) for point in grid.points}  # less `ignores`
+    assert len({trial.job.key for trial in trials}) == len(asked) > 1

@@ -1,0 +1,142 @@
+"""The system: the transmitter's layers, the convolution in the air, and the receiver's layers."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+
+import torch
+from torch import Tensor, nn
+
+from drivers.errors import InputError
+from drivers.layout import Layout
+from hil.channels.models import Wire
+from hil.channels.seam import Channel
+from hil.data.sets import Task
+from hil.layers.conv import OtaConv2d
+from hil.layers.conv.window import as_real
+from hil.report.exhibits import Findings
+from hil.systems.aircnn import findings
+from hil.systems.aircnn.network import AirCnnSettings, DigitalConv, Front, Head
+from hil.systems.base import System
+
+MAX_HEAD_WEIGHTS = 2**26
+_TYPICAL_SAMPLES = 128
+_SAME_KERNEL_DB = -30.0
+_OF_THIS_RUN = ("quantiser.table", "trained_on", "imitation")
+
+
+class AirCnn(System):
+    """`digital` is the middle layer of the digital bound. Over the air, it holds the kernel that
+    `layer` starts from and, after training, the one that `layer` has reached.
+    """
+
+    Settings = AirCnnSettings
+    in_the_air = "the product of each precoded patch with the channel that the surfaces set"
+    in_software = (
+        "the precoders, the combiners, the sum over carriers, any pointwise convolution, and the "
+        "layers before and after"
+    )
+    typical: Tensor  # some training images
+    imitation: Tensor  # the fields of `Imitation`, or NaN if the layer imitated no trained kernel
+
+    def __init__(
+        self, settings: AirCnnSettings, layout: Layout, task: Task, continuous: bool = False
+    ) -> None:
+        super().__init__(settings, layout, task)
+        typical = task.train.batch(slice(_TYPICAL_SAMPLES), "cpu")[0]
+        if typical.ndim not in (3, 4):
+            raise InputError(f"AirCNN takes images, not samples of shape {list(typical.shape[1:])}")
+        self.register_buffer("typical", typical, persistent=False)
+        self.register_buffer("imitation", torch.full((2,), torch.nan))
+        self._size = math.ceil(typical.shape[-2] / 2), math.ceil(typical.shape[-1] / 2)
+        # The layer's draws depend on the antennas, and the digital weights must not.
+        with torch.random.fork_rng(devices=()):
+            self.layer = OtaConv2d(
+                settings.in_channels,
+                settings.out_channels,
+                settings.kernel_size,
+                layout,
+                settings.scheme,
+                stride=settings.stride,
+                padding=settings.margin,
+                bias=False,  # batch normalisation follows
+                dtype=torch.complex64,
+                continuous=continuous,
+                power_db=settings.power_db,
+            )
+        size = self.layer.window.output_size(*self._size)
+        if math.prod(size) / 4 * settings.out_channels * settings.widths[0] > MAX_HEAD_WEIGHTS:
+            raise InputError("the first fully connected layer passes the limit of 2^26 weights")
+        self.front = Front(1 if typical.ndim == 3 else typical.shape[1], settings.in_channels)
+        self.digital = DigitalConv(settings, self.layer.window)
+        self.head = Head(settings, size, len(task.classes))
+        self.remember_data(task)
+        self._inherited = False
+        self._found = Findings()
+
+    def forward(self, inputs: Tensor, channel: Channel) -> Tensor:
+        sent = self.front(inputs)
+        middle = self.digital(sent) if isinstance(channel, Wire) else self.layer.over(channel, sent)
+        return self.head(as_real(middle))
+
+    def receiver_parameters(self) -> Iterator[nn.Parameter]:
+        pointwise = [] if self.layer.pointwise is None else [self.layer.pointwise]
+        return iter([self.layer.combiner, *pointwise, *self.head.parameters()])
+
+    def inherit(self, stored: Mapping[str, Mapping[str, Tensor]], name: str) -> None:
+        """Take over an earlier run's network, which may have had another scheme or channel."""
+        source = "digital" if name == "digital" and name in stored else self.settings.start_with
+        if source not in stored:
+            raise InputError(f"it holds no {source} network, which model.start_with asks for")
+        # A cell table and a data set's fingerprint describe this run, and are no weights.
+        weights = stored[source]
+        own = {k: v for k, v in self.state_dict().items() if not k.endswith(_OF_THIS_RUN)}
+        unfit = [k for k, v in own.items() if k not in weights or weights[k].shape != v.shape]
+        for key in unfit:
+            if not key.startswith("layer."):
+                raise InputError(f"its model is of another shape (at {key})")
+        whole = not unfit and source != "digital" and name == "over_the_air"
+        taken = (k for k in own if whole or not k.startswith("layer."))
+        self.load_state_dict({key: weights[key] for key in taken}, strict=False)
+        self._inherited = True
+
+    @torch.no_grad()
+    def prepare(self, channel: Channel) -> None:
+        """Give the layer the kernel of `digital`, unless it already makes that on `channel`."""
+        if self.settings.start_with == "digital" and not self._inherited:
+            raise InputError("model.start_with needs experiment.start_from, the run to start from")
+        kernel = self.digital.kernel()
+        if isinstance(channel, Wire) or (
+            self._inherited
+            and self.layer.equaliser.any()
+            and findings.error_db(self.layer.kernel(channel), kernel) < _SAME_KERNEL_DB
+        ):
+            return
+        steps = self.settings.imitation_steps * self._inherited
+        made = self.layer.imitate(kernel, channel, inputs=self._typical_inputs(), steps=steps)
+        if self._inherited:
+            self.imitation.copy_(torch.tensor(list(asdict(made).values())))
+
+    @torch.no_grad()
+    def settle(self, channel: Channel) -> None:
+        self.digital.weight.copy_(torch.view_as_real(self.layer.air_kernel(channel)))
+        if self.digital.pointwise is not None and self.layer.pointwise is not None:
+            self.digital.pointwise.copy_(self.layer.pointwise)
+
+    @torch.no_grad()
+    def meet(self, channel: Channel) -> None:
+        self._found = findings.measured(
+            self.layer, channel, self._typical_inputs(), self.digital.kernel(), self.imitation
+        )
+
+    def findings(self, systems: Mapping[str, System]) -> Findings:
+        return self._found
+
+    def traffic(self, samples: int) -> tuple[int, int]:
+        return self.layer.traffic(samples, *self._size)
+
+    def _typical_inputs(self) -> Tensor:
+        training = self.front.training
+        inputs: Tensor = self.front.eval()(self.typical)
+        self.front.train(training)
+        return inputs
