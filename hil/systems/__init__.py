@@ -3,6 +3,7 @@
 from hil.systems.base import System
 from hil.systems.diffractive import Diffractive
 from hil.systems.focus import Focus
+from hil.systems.lola import LolaMixture, LolaNetwork
 from hil.systems.minn import Minn
 from hil.systems.ota_linear import LinearClassifier
 from hil.systems.sis import Sis
@@ -13,4 +14,6 @@ SYSTEMS: dict[str, type[System]] = {
     "d2nn": Diffractive,
     "focus": Focus,
     "sis": Sis,
+    "lola": LolaNetwork,
+    "lola-mixture": LolaMixture,
 }
