@@ -80,7 +80,9 @@ class FadingSettings(Settings):
         surfaces = self._specs(folder)
         ports = {"tx": len(self.antennas.tx_m), "rx": len(self.antennas.rx_m)}
         if self.channels_file:
-            ports = ChannelSet.read(folder / self.channels_file, surfaces).sizes
+            stored = ChannelSet.read(folder / self.channels_file, surfaces)
+            stored.span(False, self.test_channels)  # refuses a split that leaves nothing
+            ports = stored.sizes
         layout = Layout(
             frequency_hz=self.frequency_hz,
             tx=max(1, ports["tx"]),

@@ -27,7 +27,8 @@ def probes_for(layout: Layout, channels: int, probes: int | None) -> CascadeProb
     ):
         raise InputError("a cascade describes single layers, not a stack or surfaces in series")
     cells = last_cells(layout)
-    if not 2 <= channels <= (most := MAX_VALUES // (cells * layout.rx * layout.tx)):
+    most = MAX_VALUES // (cells * layout.rx * layout.tx)
+    if not 2 <= channels <= most:
         raise InputError(f"a set of this bench has 2 to {most:,} channels, not {channels:,}")
     design = CascadeProbes.of(layout, probes)
     if not design.complete:

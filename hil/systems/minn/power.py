@@ -15,7 +15,8 @@ _FALLEN = 0.5  # the share of training by which a falling level has arrived
 _GAMMA_FROM = 0.8  # the share of training after which the multiplier is averaged
 _WIDTH = 32
 _PACE = 2.0  # nepers for each unit of the network's output
-_START = 3.0  # the logit of the first power after the warm-up, near the ceiling
+_TRAVEL = 40.0  # nepers by which a penalised mean could fall over the whole of training
+_MAX_STEP = 0.1  # of those nepers, in one step
 _FADES, _ROUNDS = 128, 64
 _KEPT = 300
 
@@ -31,26 +32,31 @@ def level_db(settings: MinnSettings, done: float) -> float:
 class LearnedPower(nn.Module):
     """Each fade's power, as a share of the full level, which it never passes.
 
-    Under a limit, the powers are scaled to that mean. The slope of the loss against the limit is
-    then the Lagrange multiplier: the gamma whose penalty would give the same mean.
+    A network shares out a mean power among the positions. Under a limit, the slope of the loss
+    against that mean is the Lagrange multiplier: the gamma whose penalty would give the same mean.
+    Under a penalty, the mean goes down that slope in bounded steps. Adam's would overshoot to a
+    power at which nothing arrives, and from which no gradient leads back.
     """
 
     centre_m: Tensor
     spread_m: Tensor
     log_mean: Tensor  # of the unscaled powers
-    slopes: Tensor  # their sum and count
+    slopes: Tensor  # against the mean power: their sum and count
+    log_level: Tensor  # of a penalised mean, from its ceiling
+    paced: Tensor  # the share of training at the last step
 
     def __init__(self, settings: MinnSettings) -> None:
         super().__init__()
         self.settings, self.penalised = settings, settings.power_control == "penalised"
-        last = nn.Linear(_WIDTH, 1)
-        for parameter in last.parameters():
-            nn.init.zeros_(parameter)
+        last = nn.Linear(_WIDTH, 1, bias=False)
+        nn.init.zeros_(last.weight)
         self.layers = nn.Sequential(*dense(3, _WIDTH, _WIDTH), nn.ReLU(), last)
         self.register_buffer("centre_m", torch.zeros(3))
         self.register_buffer("spread_m", torch.ones(()))
         self.register_buffer("log_mean", torch.zeros(()))
         self.register_buffer("slopes", torch.zeros(2))
+        self.register_buffer("log_level", torch.zeros(()))
+        self.register_buffer("paced", torch.zeros(()))
         self.reset()
 
     def reset(self) -> None:
@@ -60,19 +66,17 @@ class LearnedPower(nn.Module):
 
     def forward(self, rx_m: Tensor | None, done: float) -> Tensor:
         """`[fades or 1]` for the receiver at `rx_m` `[fades, 3]`, or standing still."""
-        level = self.log_mean.new_full((1,), 10 ** (level_db(self.settings, done) / 10))
+        level = 10 ** (level_db(self.settings, done) / 10)
+        ceiling, mean = level if self.penalised else 1.0, level * self.log_level.exp()[None]
         if done < self.settings.warm_up:
-            return level
-        logits = self._logits(rx_m)
-        if self.penalised:
-            return level * torch.sigmoid(_START + logits)
-        log_mean = self.log_mean
+            return mean
+        logits, log_mean = self._logits(rx_m), self.log_mean
         if self.training:
             log_mean = logits.logsumexp(0) - math.log(len(logits))
             self.log_mean.copy_(log_mean.detach())
-            if done > _GAMMA_FROM and torch.is_grad_enabled():
-                level.requires_grad_().register_hook(self._add_slope)
-        return (level * (logits - log_mean).exp()).clamp(1e-20, 1.0)
+            if torch.is_grad_enabled() and done < 1:  # steps on a bench leave the mean as it is
+                mean.requires_grad_().register_hook(lambda slope: self._follow(slope[0], done))
+        return (mean * (logits - log_mean).exp()).clamp(1e-20, ceiling)
 
     def count(self, power: Tensor, rx_m: Tensor | None) -> None:
         """Note each tested sample's `power`."""
@@ -109,8 +113,13 @@ class LearnedPower(nn.Module):
         place_m = self.centre_m[None] if rx_m is None else rx_m
         return _PACE * self.layers((place_m - self.centre_m) / self.spread_m)[:, 0]
 
-    def _add_slope(self, slope: Tensor) -> None:
-        self.slopes += torch.cat([slope, torch.ones_like(slope)])
+    def _follow(self, slope: Tensor, done: float) -> None:
+        if self.penalised:
+            step = (_TRAVEL * (done - self.paced)).clamp_max(_MAX_STEP) * min(1.0, 4 * (1 - done))
+            self.log_level.sub_(step * (1 + slope / self.settings.gamma).clamp(-3, 3)).clamp_max_(0)
+            self.paced.fill_(done)
+        elif done > _GAMMA_FROM:
+            self.slopes += torch.stack([slope, torch.ones_like(slope)])
 
 
 def _positions(channel: Channel, rounds: int) -> Tensor | None:

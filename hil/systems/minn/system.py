@@ -139,9 +139,8 @@ class Minn(EdgeSystem):
         received = blocks.send(channel, states, symbols)
         if self.power and not self.training:
             self.power.count(power, rx_m)
-        # A bench alone gives the task no gradient, and the penalty would then mute the sender.
-        elif self.power and self.power.penalised and received.requires_grad:
-            self.further_loss = self.settings.gamma * power.mean()
+        elif self.power and self.power.penalised:  # `LearnedPower` follows this term's slope itself
+            self.further_loss = self.settings.gamma * power.detach().mean()
         outputs = self.decoder(received)
         if head := self.receiver_head:
             outputs = head(outputs, blocks.spread(head.branch(known)))
