@@ -9,11 +9,19 @@ from drivers.errors import InputError
 from hil.channels.seam import Noisy
 from hil.layers.conv.forms import response_of
 from hil.layers.conv.schedule import Schedule
-from hil.layers.conv.transceiver import TINY, Transceiver, in_parts, power_of, receiver_noise
+from hil.layers.conv.transceiver import (
+    TINY,
+    Transceiver,
+    by_carrier,
+    in_parts,
+    power_of,
+    receiver_noise,
+)
 from hil.layers.conv.window import Window
 from hil.layers.surfaces import SurfaceWeights
 
 _RATE = 0.3
+_COMBINER_RMS = 0.1  # like the precoder's entries, so that one learning rate suits both
 _BEST_SNR = 1e10  # single precision gives no more, and a twin may know of no noise at all
 
 
@@ -102,7 +110,7 @@ class Problem:
     @torch.no_grad()
     def solve(self, response: Tensor) -> tuple[Transceiver, Tensor]:
         """The best ends for one `response`, and the cost of the noise `[states, in, parts]`."""
-        noise = self.noise(response)
+        noise = self._noise_at(response)
         white = response.to(torch.complex128) / noise.sqrt()
         gram = white.mH @ white
         # A precoder that serves every carrier is made for their mean.
@@ -127,7 +135,23 @@ class Problem:
         ends = Transceiver(self._schedule, precoder, combiner / noise.sqrt().mT, self._power)
         return ends, back_off * power_of(combiner).sum((-2, -1))
 
-    def noise(self, response: Tensor) -> Tensor:
+    def factored(self, combiner: Tensor, response: Tensor) -> tuple[Tensor, Tensor]:
+        """`combiner` as weights to train, times a matrix for each tone that evens its modes out.
+
+        An optimiser's steps, all of about one size, then change the kernel alike on every mode.
+        """
+        plan = self._schedule
+        by_tone = response[:, : plan.tones, 0].to(torch.complex128)
+        gains, modes = torch.linalg.eigh(by_tone @ by_tone.mH)
+        weakest = gains[..., -min(plan.listeners, plan.width), None].clamp_min(0)
+        evened = (gains.clamp_min(0) + weakest + self._noise_at(response).mean()).rsqrt()
+        equaliser = modes.new_zeros(plan.states, plan.tones, plan.listeners, plan.listeners)
+        equaliser[:, : by_tone.shape[1]] = modes * evened[..., None, :] @ modes.mH
+        free = combiner @ torch.linalg.inv(by_carrier(equaliser, plan))
+        gain = power_of(free).mean().sqrt().clamp_min(TINY) / _COMBINER_RMS
+        return free / gain, equaliser * gain
+
+    def _noise_at(self, response: Tensor) -> Tensor:
         """At each antenna `[..., listeners, 1]`, for a unit of transmit power."""
         return self._noise.clamp_min(power_of(response.detach()).mean() / _BEST_SNR + TINY)
 

@@ -14,7 +14,6 @@ from hil.layers.conv import forms
 from hil.layers.conv.imitation import Imitation, Problem, dense, separated
 from hil.layers.conv.schedule import Schedule, Scheme
 from hil.layers.conv.transceiver import (
-    TINY,
     Transceiver,
     by_carrier,
     in_parts,
@@ -27,7 +26,6 @@ from hil.layers.surfaces import SurfaceWeights
 MAX_WEIGHTS = 2**25  # complex values in the precoders and combiners
 STEPS = 60
 _USES = {True: 2**9, False: 2**14}  # the patches that set the noise's level, by `training`
-_COMBINER_RMS = 0.1  # like the precoder's entries, so that one learning rate suits both
 
 Sides = int | tuple[int, ...]
 
@@ -159,7 +157,12 @@ class OtaConv2d(nn.Module):
         problem = Problem(sent, plan, model, self._moments(inputs), self.ends.power)
         problem.choose_phases(self.surfaces, steps)
         response = forms.response_of(model, self.surfaces(), plan)
-        self._take(problem.solve(response)[0], response, problem.noise(response))
+        ends = problem.solve(response)[0]
+        combiner, equaliser = problem.factored(ends.combiner, response)
+        torch.view_as_complex(self.precoder).copy_(ends.precoder)
+        torch.view_as_complex(self.combiner).copy_(combiner)
+        self.equaliser.copy_(equaliser)
+        self._has_kernel = True
         error = power_of(self.kernel(channel) - wanted).sum() / power_of(wanted).sum()
         self.imitation = Imitation(decibels(float(error)), self.noise_db(channel, inputs))
         return self.imitation
@@ -223,25 +226,6 @@ class OtaConv2d(nn.Module):
     def extra_repr(self) -> str:
         sizes = f"{self.in_channels}, {self.out_channels}, kernel_size={self.window.size}"
         return f"{sizes}, stride={self.window.stride}, scheme={self.schedule.scheme.name!r}"
-
-    def _take(self, ends: Transceiver, response: Tensor, noise: Tensor) -> None:
-        """Keep `ends`, with each combiner behind a matrix that evens the channel's modes out.
-
-        An optimiser's steps, all of about one size, then change the kernel alike on every mode.
-        """
-        plan, tones = self.schedule, min(self.schedule.tones, self.in_channels)
-        by_tone = response[:, :tones, 0].to(torch.complex128)
-        gains, modes = torch.linalg.eigh(by_tone @ by_tone.mH)
-        weakest = gains[..., -min(plan.listeners, plan.width), None].clamp_min(0)
-        evened = (gains.clamp_min(0) + weakest + noise.mean()).rsqrt()[..., None, :]
-        equaliser = torch.zeros_like(self.equaliser, dtype=torch.complex128)
-        equaliser[:, :tones] = modes * evened @ modes.mH
-        free = ends.combiner @ torch.linalg.inv(by_carrier(equaliser, plan))
-        gain = power_of(free).mean().sqrt().clamp_min(TINY) / _COMBINER_RMS
-        self.equaliser.copy_(equaliser * gain)
-        torch.view_as_complex(self.combiner).copy_(free / gain)
-        torch.view_as_complex(self.precoder).copy_(ends.precoder)
-        self._has_kernel = True
 
     def _values(self, weights: Tensor) -> Tensor:
         return torch.view_as_complex(weights) if self.complex else weights

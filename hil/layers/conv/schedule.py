@@ -39,7 +39,7 @@ SCHEMES = {
 
 @dataclass(frozen=True)
 class Slot:
-    """Every patch of a batch, sent once. Carrier k holds one `part` of the taps of `channels[k]`."""
+    """Every patch of a batch, sent once. Carrier k holds a `part` of the taps of `channels[k]`."""
 
     state: int
     part: int
