@@ -1,4 +1,4 @@
-"""A folder of images with one subfolder for each class, with train/ and test/ above, within, or neither."""
+"""A folder of images with one subfolder for each class, with or without train/ and test/."""
 
 import warnings
 from collections.abc import Iterator

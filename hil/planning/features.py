@@ -1,5 +1,8 @@
 """A user's own labelled features, and what a linear classifier makes of their pooled views."""
 
+import hashlib
+import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +24,7 @@ from hil.planning.settings import MAX_FEATURES
 TABLE_VIEWS = 64  # more views are taken to gain nothing
 _LABELS = ("label", "labels", "class", "classes", "category", "target", "y")
 _NOT_FEATURES = ("", "unnamed_0", "index", "id", "row", "sample", "file", "filename", "path")
+_NUMBER = re.compile(r"\W*\d")
 _ROUNDS = 20_000
 _VALUES_AT_ONCE = 2**21
 _REACHES = (1.0, 1.5, 2.0, 2.5, 3.0, 4.0, 6.0, np.inf)  # standard deviations
@@ -55,12 +59,12 @@ class OwnFeatures:
             raise InputError(f"{values.shape[1]:,} features pass the limit of {MAX_FEATURES:,}")
         if len(parts) == 2:
             return cls(values, labels, (np.arange(len(values)) >= len(arrays[0]),))
-        # Content alone orders the rows, and copies of a row stay in one half.
-        key = values @ stream(0, "halves").standard_normal(values.shape[1])
-        key = np.frexp(key)[0].round(12) * 1e6 % 1
-        order = np.lexsort((key, labels))
-        values, labels, key = values[order], labels[order], key[order]
-        odd = np.cumsum((np.diff(key, prepend=0) != 0) | (np.diff(labels, prepend=0) != 0)) % 2 == 1
+        # Content alone orders the columns and the rows, and copies of a row stay in one half.
+        values = values[:, np.lexsort(np.sort(values, axis=0)[:: 1 + len(values) // 64])] + 0.0
+        digests = np.array([hashlib.sha256(row.tobytes()).digest() for row in values])
+        order = np.lexsort((digests, labels))
+        values, labels, digests = values[order], labels[order], digests[order]
+        odd = np.append(0, (digests[1:] != digests[:-1]).cumsum()) % 2 == 1
         return cls(values, labels, (odd, ~odd))
 
     def accuracy(self, mode: Mode, bits: int, most: int) -> np.ndarray:
@@ -100,12 +104,17 @@ def _read_rows(path: Path) -> Labelled:
     named = [name for name in _LABELS[:-1] if name in table.columns] or ["y"]
     if len(named) > 1:
         raise InputError(f"{path}: both {named[0]} and {named[1]} could hold the labels; drop one")
-    if left_out := [name for name in table.columns if name in _NOT_FEATURES]:
+
+    def is_remark(name: str) -> bool:
+        return name not in named and not any(map(_NUMBER.match, table.text(name)))
+
+    if left_out := [name for name in table.columns if name in _NOT_FEATURES or is_remark(name)]:
         log.warning("Left out the columns %s, which are not features", left_out)
     columns = [name for name in table.columns if name not in (*left_out, *named)]
     if not 1 <= len(columns) <= MAX_FEATURES:
         raise InputError(f"{path}: needs 1 to {MAX_FEATURES:,} features, and has {len(columns):,}")
-    names = [" ".join(name.casefold().split()) for name in table.text(named[0])]
+    names = [unicodedata.normalize("NFKC", name) for name in table.text(named[0])]
+    names = [" ".join(name.casefold().split()) for name in names]
     if "" in names:
         raise InputError(f"{table.place(names.index(''))}: the {named[0]} is empty")
     try:

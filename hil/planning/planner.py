@@ -1,5 +1,6 @@
 """The packet length that gives the best accuracy within a deadline, beside the rules of thumb."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -175,20 +176,25 @@ def _plan(settings: PlanSettings, own: OwnFeatures | None) -> PacketPlan:
         curve,
         gain,
         f"channel inversion and the normal approximation, on {source}",
-        tuple(_notes(settings, own is not None, best, surrogate)),
+        tuple(_notes(settings, own, best, surrogate)),
     )
 
 
-def _notes(settings: PlanSettings, own: bool, best: Choice, surrogate: Surrogate) -> list[str]:
-    notes = {
-        "The mixture's accuracy takes quantisation to cost nothing, as the paper does.": not own,
-        "Accuracies are those of a linear classifier on quantised, held-out samples. The bound and "
-        "the surrogate are those of a Gaussian mixture fitted to them.": own,
-        f"Views past {TABLE_VIEWS} are taken to gain nothing.": own and best.views >= TABLE_VIEWS,
-        f"The best plan takes all {best.views} views that max_views allows.": best.views
-        == settings.max_views,
-        "The surrogate is no better than a guess at any length, so its choice means nothing.": (
-            surrogate.longest < 1 and best.views > 0
-        ),
-    }
-    return [note for note, applies in notes.items() if applies]
+def _notes(
+    settings: PlanSettings, own: OwnFeatures | None, best: Choice, surrogate: Surrogate
+) -> Iterator[str]:
+    if own:
+        tested = sum(test.sum() for test in own.tests)
+        yield (
+            f"Accuracies are a linear classifier's, on {tested:,} quantised, held-out samples, "
+            f"which leave them uncertain by about {100 / tested**0.5:.1f} points. The bound and "
+            "the surrogate are those of a Gaussian mixture fitted to the features."
+        )
+    else:
+        yield "The mixture's accuracy takes quantisation to cost nothing, as the paper does."
+    if own and best.views >= TABLE_VIEWS:
+        yield f"Views past {TABLE_VIEWS} are taken to gain nothing."
+    if surrogate.longest < 1 and best.views:
+        yield "The surrogate is no better than a guess at any length, so its choice means nothing."
+    if best.views == settings.max_views:
+        yield f"The best plan takes all {best.views} views that max_views allows."

@@ -218,7 +218,7 @@ def _notes(surveys: Surveys, timing: Timing) -> Iterator[str]:
     if timing.bench_s:
         yield (
             "The deadline counts sensing and air time. The host sends many rounds in one burst, "
-            "and its own time is listed apart. The figure on the twin is the normal approximation's."
+            "and its own time is listed apart. The figure on the twin is by theory."
         )
     if "unfocused" in surveys:
         yield (
