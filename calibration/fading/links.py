@@ -133,9 +133,8 @@ class LinkModel(nn.Module):
         if links.cascade is not None:
             count = _apart(states, 1)
             cells = torch.cat([s.response.flatten(1).expand(count, -1) for s in ordered], 1)
-            return links.direct + (cells[:, None] @ links.cascade.flatten(2)).unflatten(
-                2, self.layout.shape
-            ).squeeze(1)
+            scattered = (cells[:, None] @ links.cascade.flatten(2))[:, 0]
+            return links.direct + scattered.unflatten(1, links.direct.shape[1:])
         response = links.direct
         for stack, into, state, out in zip(
             self.stacks, links.into, ordered, links.out, strict=True
