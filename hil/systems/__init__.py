@@ -1,5 +1,6 @@
 """The systems that an experiment can name. Each is written once, against the channel seam."""
 
+from hil.systems.aircnn import AirCnn
 from hil.systems.base import System
 from hil.systems.diffractive import Diffractive
 from hil.systems.focus import Focus
@@ -11,6 +12,7 @@ from hil.systems.sis import Sis
 SYSTEMS: dict[str, type[System]] = {
     "minn": Minn,
     "ota-linear": LinearClassifier,
+    "aircnn": AirCnn,
     "d2nn": Diffractive,
     "focus": Focus,
     "sis": Sis,

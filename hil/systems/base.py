@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
+import torch
 from torch import Tensor, nn
 
 from calibration.fading import FadingSettings
 from calibration.twin import Twin
+from drivers.errors import InputError
 from drivers.layout import Layout
 from drivers.settings import Settings
 from hil.channels.seam import Channel
@@ -47,6 +49,21 @@ class System(nn.Module):
     def __init__(self, settings: Any, layout: Layout, task: Task, continuous: bool = False) -> None:
         super().__init__()
         self.settings, self.layout, self.classes = settings, layout, task.classes
+
+    def remember_data(self, task: Task) -> None:
+        """Keep the fingerprint of a user's own data with the weights, which then need that data."""
+        if task.fingerprint:
+            self.register_buffer("trained_on", torch.tensor(list(task.fingerprint)))
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
+        """Refuse weights from before a change to the user's own data or modules."""
+        stored = state_dict.get("trained_on")
+        if stored is not None and stored.tolist() != getattr(self, "trained_on", stored).tolist():
+            raise InputError("the data has changed since training; restore it, or train again")
+        try:
+            return super().load_state_dict(state_dict, *args, **kwargs)
+        except RuntimeError as error:
+            raise InputError(f"the stored weights are those of another network: {error}") from error
 
     @classmethod
     def load_task(cls, settings: DataSettings, data_dir: str | Path | None) -> Task:

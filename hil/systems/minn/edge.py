@@ -1,14 +1,11 @@
 """What a MINN shares with its rivals: a sample at a transmitter, and its answer at a receiver."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from calibration.states import States
-from drivers.errors import InputError
 from drivers.layout import Layout
 from hil.channels.models import FadingChannel, one_fade
 from hil.channels.seam import Channel, beneath
@@ -31,18 +28,7 @@ class EdgeSystem(System):
         super().__init__(settings, layout, task)
         self.examples = task.train.batch(slice(_EXAMPLES), "cpu")[0]
         self.further_loss: Tensor | float = 0.0  # of the last batch
-        if task.fingerprint:
-            self.register_buffer("trained_on", torch.tensor(list(task.fingerprint)))
-
-    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
-        """Refuse weights from before a change to the user's own data or modules."""
-        stored = state_dict.get("trained_on")
-        if stored is not None and stored.tolist() != getattr(self, "trained_on", stored).tolist():
-            raise InputError("the data has changed since training; restore it, or train again")
-        try:
-            return super().load_state_dict(state_dict, *args, **kwargs)
-        except RuntimeError as error:
-            raise InputError(f"the stored weights are those of another network: {error}") from error
+        self.remember_data(task)
 
     def forward(self, inputs: Tensor, channel: Channel) -> Tensor:
         # In a test each sample has its own fade, as the intervals assume.
