@@ -22,7 +22,6 @@ from hil.report.exhibits import Findings
 from hil.systems.base import System
 from hil.systems.diffractive.detectors import Readings
 from hil.systems.diffractive.writing import Modulation, Pen, Picture
-from hil.systems.guarded import Guarded
 from hil.systems.tally import Tally
 
 _CELLS_AT_ONCE = 2**21  # of the states in one call, so that a large test batch fits in memory
@@ -64,7 +63,7 @@ def _joined(first: Tensor, held: Tensor) -> Tensor:
     return torch.cat([first, held[:, 1:].expand(len(first), -1, -1, -1)], 1)
 
 
-class Diffractive(Guarded):
+class Diffractive(System):
     """Its outputs are the detectors' powers, as received. A sample is one surface write.
 
     Only power is read, so an analyzer will do, and so will radios that hold no phase.
@@ -85,6 +84,7 @@ class Diffractive(Guarded):
         self, settings: DiffractiveSettings, layout: Layout, task: Task, continuous: bool = False
     ) -> None:
         super().__init__(settings, layout, task)
+        self.remember_data(task)
         name = _input_surface(settings, layout)
         spec = layout.surfaces[name]
         self.picture = Picture(spec, task.train, settings.margin)
