@@ -20,6 +20,7 @@ from calibration.twin import Scores, Twin
 from hil.channels.models import FadingChannel, TwinChannel
 from hil.loop.plan import Plan
 from hil.training import gradient
+from tests.aircnn.rig import TINY
 from tests.scale.watch import Crossings
 from tests.small import SMALL_BENCH, SMALL_EXPERIMENT
 
@@ -93,6 +94,16 @@ def train(plan, channel, device, monkeypatch, method=gradient.backpropagation):
 )
 def test_training_on_a_fading_model(device, monkeypatch, side, fresh, continuous):
     plan = plan_of(side, fresh=fresh, continuous=continuous)
+    channel = FadingChannel(plan.experiment.file.fading, plan.layout, 0, "training", device)
+    train(plan, channel, device, monkeypatch)
+
+
+@pytest.mark.parametrize("scheme", ["conv2d-mimo", "convsd-miso"])
+def test_training_a_convolution_in_the_air(device, monkeypatch, scheme):
+    plan = Plan.make(f"aircnn-{scheme}", None, TINY, None, "cpu")
+    system = plan.new_system(plan.layout, continuous=True)
+    system.prepare(plan.fading("training"))
+    monkeypatch.setattr(Plan, "new_system", lambda *_, **__: system)
     channel = FadingChannel(plan.experiment.file.fading, plan.layout, 0, "training", device)
     train(plan, channel, device, monkeypatch)
 
