@@ -41,9 +41,13 @@ def expected_unequal(table: np.ndarray, mode: Mode, views: int, success: np.ndar
     return float(heard.mean(0) @ table[: views + 1])
 
 
-def first_best(accuracy: np.ndarray) -> int:
-    """The place of the largest, where a tie to within rounding goes to the shorter packet."""
-    return int(np.argmax(accuracy >= accuracy.max() - 1e-13))
+def tied_best(accuracy: np.ndarray, arrivals: np.ndarray) -> np.ndarray:
+    """The places of the largest accuracy, to within rounding, that have the most `arrivals`.
+
+    Where accuracy has saturated, the mean number of views that arrive is the margin of safety.
+    """
+    arrivals = np.where(accuracy >= accuracy.max() - 1e-13, arrivals, -1)
+    return np.flatnonzero(arrivals >= arrivals.max() * (1 - 1e-13))
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from drivers.errors import InputError
 from drivers.settings import naming, parse
 from hil.data.labelled import Labelled
-from hil.planning.accuracy import expected, first_best
+from hil.planning.accuracy import expected, tied_best
 from hil.planning.features import TABLE_VIEWS, OwnFeatures
 from hil.planning.mixture import BlockMixture, Mixture, accuracy_bound
 from hil.planning.packets import packet_error, shannon_length, urllc_length
@@ -157,7 +157,7 @@ def _plan(settings: PlanSettings, own: OwnFeatures | None) -> PacketPlan:
         )
 
     shannon = choice(shannon_length(bits, snr))
-    best = choice(first_best(accuracy) + 1) if len(lengths) else shannon
+    best = choice(int(tied_best(accuracy, views * success)[0]) + 1) if len(lengths) else shannon
     curve = {
         "packet_length": lengths,
         "views": views,

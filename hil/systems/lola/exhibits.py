@@ -6,13 +6,13 @@ from fractions import Fraction
 from typing import Any
 
 import numpy as np
-from scipy.stats import binomtest
 
 from hil.planning.report import LENGTH_AXIS
 from hil.report.exhibits import Chart, Findings, Line
 from hil.systems.lola.survey import Survey
 
 Surveys = Mapping[str, Survey]  # "focused", and "unfocused" if that was asked for
+_Z = 1.959963984540054
 _LOWEST_DRAWN = 1e-5
 
 
@@ -26,8 +26,9 @@ class Timing:
 
 
 def interval(count: int, trials: int) -> tuple[float, float]:
-    """Wilson's, at 95%."""
-    low, high = binomtest(int(count), trials).proportion_ci(method="wilson")
+    """Wilson's, at 95%. SciPy's comes with a test that costs more than a whole analytic run."""
+    middle, reach = count + _Z**2 / 2, _Z * (count * (1 - count / trials) + _Z**2 / 4) ** 0.5
+    low, high = np.clip(np.array([middle - reach, middle + reach]) / (trials + _Z**2), 0, 1)
     return float(low), float(high)
 
 
@@ -40,7 +41,7 @@ def compared(surveys: Surveys, length: int) -> dict[str, np.ndarray]:
     found = {rule: focused.right[focused.chosen[rule]] for rule in rules}
     if unfocused := surveys.get("unfocused"):
         found["unfocused"] = unfocused.right[unfocused.chosen["measured"]]
-    numbers = np.arange(len(found["best"]))
+    numbers = np.arange(len(found["theory_best"]))
     lossless = focused.rounds.decide(None, numbers, length)
     return found | {"no_packet_loss": lossless == focused.rounds.scene.labels[numbers]}
 
@@ -183,21 +184,21 @@ def _points(name: str, rows: list[dict[str, Any]], key: str, scale: float = 1.0)
 
 
 def _error_charts(errors: Mapping[str, list[dict[str, Any]]]) -> Iterator[Chart]:
-    lines = []
     for name, rows in errors.items():
         theory = [row for row in rows if row["normal_approximation"] >= _LOWEST_DRAWN]
         x, y = ([row[key] for row in theory] for key in ("packet_length", "normal_approximation"))
-        lines.append(_points(f"{name}, measured", [row for row in rows if row["lost"]], "measured"))
-        lines.append(Line(f"{name}, normal approximation", x, y, style="dashed"))
-    if lines:
-        caption = "Packet errors against length; a length that lost none has no point"
+        lines = [
+            Line("normal approximation", x, y, style="dashed"),
+            _points("measured, where any were lost", [r for r in rows if r["lost"]], "measured"),
+        ]
+        caption = f"Packet errors against length, {name}"
         yield Chart(caption, LENGTH_AXIS, "packet error rate", lines, log_y=True)
 
 
 def _accuracy_charts(surveys: Surveys) -> Iterator[Chart]:
     for name, survey in surveys.items():
         x = survey.lengths
-        lines = [Line("by theory", x, (100 * survey.approximate).tolist(), style="dashed")]
+        lines = [Line("by theory", x, [100 * survey.rounds.expected(n) for n in x], style="dashed")]
         if survey.errors:
             lines.append(Line("by measured errors", x, [100 * survey.planned(n) for n in x]))
         if tried := _tried(survey):
@@ -227,5 +228,5 @@ def _notes(surveys: Surveys, timing: Timing) -> Iterator[str]:
             "and every rule plans again for that channel."
         )
     if focused.right:
-        rounds = len(focused.right[focused.chosen["best"]])
+        rounds = len(focused.right[focused.chosen["theory_best"]])
         yield f"The rules are compared on the first {rounds:,} test rounds, with the same views."

@@ -13,7 +13,7 @@ from drivers.errors import InputError
 from drivers.layout import Layout
 from drivers.seeds import stream
 from hil.data.sets import DataSettings, Task
-from hil.planning.accuracy import FeatureQuantiser, expected_unequal, first_best
+from hil.planning.accuracy import FeatureQuantiser, expected_unequal
 from hil.planning.mixture import PAPER_VARIANCE, BlockMixture, accuracy_bound
 from hil.report.exhibits import Findings
 from hil.systems.base import System
@@ -97,7 +97,7 @@ class LolaMixture(Lola):
             mean_views = views * success(self.length).mean()
             theory["at_mean_views"] = max(0.0, float(surrogate.accuracy_at_mean(mean_views)))
         lengths = {
-            "optimum": survey.lengths[first_best(np.array(list(map(bound, survey.lengths))))],
+            "optimum": max(survey.lengths, key=bound),
             "proposition": survey.chosen["surrogate"],
         }
         of_bound = {"length": lengths, "value": {name: bound(n) for name, n in lengths.items()}}

@@ -71,12 +71,9 @@ class LolaNetwork(Lola):
         """Take both halves of the network, which suit any deadline, channel or bench."""
         earlier = stored["over_the_air"]
         for key, value in self.state_dict().items():
-            fits = key in earlier and earlier[key].shape == value.shape
             if key.startswith(("sensor.", "server.")):
-                if not fits:
+                if key not in earlier or earlier[key].shape != value.shape:
                     raise InputError(f"its network is of another shape (at {key})")
-                value.copy_(earlier[key])
-            elif fits and key.endswith(".wanted") and name == "over_the_air":
                 value.copy_(earlier[key])
 
     def network_loss(self, rows: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Inference rounds: views are taken, sent within the deadline, pooled and classified."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Protocol
 
 import numpy as np
@@ -8,7 +9,13 @@ import numpy as np
 from drivers.seeds import stream
 from hil.channels.seam import Channel
 from hil.planning.accuracy import FeatureQuantiser, expected_unequal
+from hil.planning.budget import Budget
 from hil.systems.lola.uplink import Uplink
+
+
+@lru_cache(maxsize=4096)
+def _views(budget: Budget, length: int) -> int:
+    return int(budget.views(np.array([length]))[0])
 
 
 class Scene(Protocol):
@@ -42,7 +49,7 @@ class Rounds:
     uplink: Uplink
 
     def views(self, length: int) -> int:
-        return int(self.uplink.budget.views(np.array([length]))[0])
+        return _views(self.uplink.budget, length)
 
     def expected(self, length: int, errors: np.ndarray | None = None) -> float:
         """The accuracy under packet `errors` `[cases, sensors]`: by default, the theory's."""

@@ -15,7 +15,7 @@ from hil.planning.budget import Budget, exact
 from hil.planning.settings import MixtureSettings, RoundSettings
 from hil.systems.networks import NetworkSettings
 
-Rule = Literal["measured", "best", "surrogate", "urllc", "shannon"]
+Rule = Literal["measured", "theory_best", "surrogate", "urllc", "shannon"]
 RULES: tuple[Rule, ...] = get_args(Rule)
 Modulation = Literal["auto", "4qam", "16qam", "64qam", "256qam"]
 
@@ -31,6 +31,7 @@ class LolaSettings(RoundSettings):
     modulation: Modulation = "auto"
     list_size: Literal[2, 4, 8, 16, 32] = 8
     power_db: float = Field(0.0, le=0, ge=-100)  # of packets, below the bench's transmit level
+    focus_steps: int = Field(400, ge=0, le=10**6)
     patterns: Literal["auto", "shared", "each"] = "auto"
     switch_ms: float | None = Field(None, ge=0, le=1e7)  # by default, measured on the bench
     packet_length: Rule | int = "measured"  # of the test set

@@ -8,7 +8,7 @@ import numpy as np
 from drivers.progress import progress
 from drivers.seeds import stream
 from hil.channels.seam import Channel
-from hil.planning.accuracy import first_best
+from hil.planning.accuracy import tied_best
 from hil.planning.packets import shannon_length, urllc_length
 from hil.planning.surrogates import Surrogate
 from hil.systems.lola.rounds import Rounds
@@ -46,7 +46,6 @@ class Survey:
         if not thorough or len(self.lengths) > MAX_LENGTHS:
             views = self.uplink.budget.views(np.array(self.lengths))
             self.lengths = np.array(self.lengths)[np.diff(views, append=0) != 0].tolist()
-        self.approximate = np.array([rounds.expected(length) for length in self.lengths])
         self.chosen = self._by_theory()
 
     @property
@@ -57,11 +56,8 @@ class Survey:
         return Surrogate(uplink.budget, bits, uplink.snr, len(scene.classes), gain, active)
 
     def planned(self, length: int) -> float:
-        """The accuracy that the measured packet errors lead one to expect."""
-        if not self.errors or not self.rounds.views(length):
-            return self.rounds.expected(length)
-        nearest = max((n for n in self.errors if n <= length), default=min(self.errors))
-        return self.rounds.expected(length, self.errors[nearest].rates)
+        """The accuracy that the packet errors lead one to expect: measured ones, if there are."""
+        return self.rounds.expected(length, self._rates(length))
 
     def measure(self, channel: Channel) -> None:
         """Send random packets at each length, and plan again from those that are lost."""
@@ -77,12 +73,8 @@ class Survey:
                     self.errors[length] = self._count(channel, length)
                     clean = 0 if self.errors[length].lost else clean + 1
                 tick()
-        accuracy = np.array([self.planned(length) for length in lengths])
-        # Lengths that lost nothing tie. The longest of those with the same views is the safest.
-        first = first_best(accuracy)
-        tied = np.isclose(accuracy, accuracy[first], 0, 1e-13)
-        views = self.uplink.budget.views(np.array(lengths))
-        self.chosen["measured"] = lengths[np.flatnonzero(tied & (views == views[first]))[-1]]
+        # Lengths that lost nothing tie, and the longest of them is the safest.
+        self.chosen["measured"] = self._best(lengths)[-1]
 
     def race(self, channel: Channel, brute_force: bool) -> None:
         """Run the same test rounds at each rule's length, and with `brute_force` at every other.
@@ -105,6 +97,19 @@ class Survey:
         if brute_force:
             self.chosen["brute_force"] = leader
 
+    def _rates(self, length: int) -> np.ndarray:
+        if not self.errors:
+            return self.uplink.approximate_errors(length)
+        return self.errors[
+            max((n for n in self.errors if n <= length), default=min(self.errors))
+        ].rates
+
+    def _best(self, lengths: list[int]) -> list[int]:
+        accuracy = np.array([self.planned(length) for length in lengths])
+        success = [1 - self._rates(length).mean() for length in lengths]
+        arrivals = self.uplink.budget.views(np.array(lengths)) * success
+        return [lengths[place] for place in tied_best(accuracy, arrivals)]
+
     def _behind(self, length: int, leader: int) -> bool:
         """McNemar's test on the rounds where the two differ."""
         lead = self.right[leader].astype(int) - self.right[length]
@@ -112,13 +117,13 @@ class Survey:
 
     def _by_theory(self) -> dict[str, int]:
         uplink, settings = self.uplink, self.uplink.settings
-        bits, best = settings.packet_bits, self.lengths[first_best(self.approximate)]
+        bits, best = settings.packet_bits, self._best(self.lengths)[0]
         # With snapshots of an unknown discriminant gain, the paper searches its lookup table.
         by_table = settings.mode == "multi-snapshot" and self.rounds.scene.least_gain is None
         smooth = best if by_table else min(self.surrogate.best_length(), self._every[-1])
         return {
             "measured": best,
-            "best": best,
+            "theory_best": best,
             "surrogate": self._sendable(smooth),
             "urllc": self._sendable(urllc_length(bits, uplink.snr, settings.urllc_error)),
             "shannon": self._sendable(shannon_length(bits, uplink.snr)),

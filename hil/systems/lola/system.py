@@ -31,7 +31,9 @@ from hil.systems.lola.settings import LolaSettings
 from hil.systems.lola.survey import Survey
 from hil.systems.lola.uplink import Aim, Stopwatch, Uplink, lengths_of
 from hil.systems.tally import Tally
+from hil.training.settings import TrainingSettings
 
+_FOCUS_RATE = 0.2
 _TIMED_WRITES = 9
 _TYPICAL_TRIALS = 8  # lengths that run to the end of a race, for the estimate of bench time
 
@@ -85,14 +87,29 @@ class Lola(Guarded):
                 "on a bench, sample_rate_hz and link.tones set the rate; drop model.bandwidth_khz"
             )
 
+    def prepare(self, channel: Channel) -> None:
+        """Focus in steps of their own, so that the pattern does not depend on the data's size."""
+        from hil.training import gradient, trainers  # they import the systems
+
+        if not all(parameter.requires_grad for parameter in self.states.parameters()):
+            return
+        exact, one = gradient.backpropagation(self, channel), -torch.ones(1)
+        steps, rates = (
+            self.settings.focus_steps,
+            TrainingSettings(surface_learning_rate=_FOCUS_RATE),
+        )
+        with trainers.seeded(self.seed, "focus"):
+            gradient.descend(self, exact, Split(one, one), steps, rates, "Focusing", True)
+        self.zero_grad()
+
     def forward(self, inputs: Tensor, channel: Channel) -> Tensor:
         """Each round's decision, one-hot. Training samples give their loss."""
         air = beneath(channel)
         if inputs[0] < 0:
-            loss = self._focus_loss(channel).expand(len(inputs))
-            # The networks never meet the air, so steps on a bench or on the codes leave them out.
-            learns = self.training and not isinstance(air, BenchChannel)
-            return loss + self.network_loss(-1 - inputs.long()) if learns else loss
+            # The networks never meet the air, so steps on a bench or on the codes only focus.
+            if self.training and not isinstance(air, BenchChannel):
+                return self.network_loss(-1 - inputs.long())
+            return self._focus_loss(channel).expand(len(inputs))
         survey = self._focused(air) if isinstance(air, TwinChannel) else self._surveys["focused"]
         rounds, uplink = survey.rounds, survey.uplink
         if any(
@@ -107,9 +124,9 @@ class Lola(Guarded):
             self._bench_s += _bench_time_s(air) - started_s
         return nn.functional.one_hot(torch.from_numpy(decided), len(self.classes)).float()
 
-    def network_loss(self, rows: Tensor) -> Tensor | float:
+    def network_loss(self, rows: Tensor) -> Tensor:
         """The loss of each of these training samples."""
-        return 0.0
+        return torch.zeros_like(rows, dtype=torch.float32)
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return outputs.mean()
