@@ -21,6 +21,8 @@ from hil.studies.jobs import Job, Outcome
 Runner = Callable[[Sequence[Job], Mapping[str, bytes]], Iterator[tuple[Job, Outcome]]]
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+# glibc may otherwise hand a step's tensors back to the system, and fault them in again each step.
+_KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**29)}
 
 
 class _Worker:
@@ -30,7 +32,7 @@ class _Worker:
             [sys.executable, "-P", "-m", "hil.studies.worker", self._scratch.name],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | dict.fromkeys(_THREAD_VARIABLES, str(threads)),
+            env=_KEEP_MEMORY | os.environ | dict.fromkeys(_THREAD_VARIABLES, str(threads)),
             start_new_session=True,  # Ctrl-C is for the parent, which then ends its workers
         )
 

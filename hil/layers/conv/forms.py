@@ -20,7 +20,9 @@ def response_of(channel: Channel | Knows, states: States, schedule: Schedule) ->
     return by_carrier(channel.response(states)[:, :, : schedule.listeners], schedule)
 
 
-def sampled_moments(images: Tensor, window: Window, schedule: Schedule, uses: int) -> Tensor:
+def sampled_moments(
+    images: Tensor, window: Window, schedule: Schedule, uses: int = 2**14
+) -> Tensor:
     """The patches' moments, from evenly spaced images that give about so many `uses`."""
     rows, cols = window.output_size(*images.shape[2:])
     some = images[:: max(1, len(images) * rows * cols // uses)]

@@ -25,7 +25,7 @@ from hil.layers.surfaces import SurfaceWeights
 
 MAX_WEIGHTS = 2**25  # complex values in the precoders and combiners
 STEPS = 60
-_USES = {True: 2**9, False: 2**14}  # the patches that set the noise's level, by `training`
+_USES = {True: 2**9, False: 2**11}  # the patches that set the noise's level, by `training`
 
 Sides = int | tuple[int, ...]
 
@@ -247,9 +247,7 @@ class OtaConv2d(nn.Module):
             return moments_of(in_parts(white.expand(self.in_channels, -1, -1), self.schedule))
         if not (inputs.isfinite().all() and inputs.any()):
             raise InputError("the typical inputs must be finite, and not all zero")
-        return forms.sampled_moments(
-            self._checked(inputs), self.window, self.schedule, _USES[False]
-        )
+        return forms.sampled_moments(self._checked(inputs), self.window, self.schedule)
 
     def _checked(self, inputs: Tensor) -> Tensor:
         fits = inputs.is_complex() if self.complex else inputs.is_floating_point()

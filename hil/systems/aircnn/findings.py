@@ -13,7 +13,6 @@ from hil.layers.conv import OtaConv2d, Schedule, forms
 from hil.layers.conv.transceiver import power_of
 from hil.report.exhibits import Findings
 
-_USES = 2**14
 _COUNTS = {
     "tx": "transmit antennas",
     "rx": "receive antennas",
@@ -36,7 +35,7 @@ def measured(
     """The layer on a bench or a fading model, for typical `inputs` and its `trained` kernel."""
     assert isinstance(channel, BenchChannel | FadingChannel)
     schedule, ends = layer.schedule, layer.ends
-    moments = forms.sampled_moments(inputs, layer.window, schedule, _USES)
+    moments = forms.sampled_moments(inputs, layer.window, schedule)
     response = forms.response_of(channel, layer.surfaces(), schedule)
     figures = {"sent_power_db": decibels(float(ends.levels(moments)[1].mean()))}
     if isinstance(channel, BenchChannel):
