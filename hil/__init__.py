@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from hil.bench import Bench
     from hil.channels.bench import BenchChannel
     from hil.channels.models import TwinChannel
+    from hil.layers.conv import OtaConv2d, ricean_channel
     from hil.layers.linear import OtaLinear
     from hil.loop.commands import calibrate, fit, infer, record_channels, run, train, verify
     from hil.planning.planner import plan
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Bench",
     "BenchChannel",
+    "OtaConv2d",
     "OtaLinear",
     "Run",
     "Study",
@@ -31,6 +33,7 @@ __all__ = [
     "infer",
     "plan",
     "record_channels",
+    "ricean_channel",
     "run",
     "sound",
     "sweep",
@@ -52,5 +55,6 @@ __getattr__ = exports(
     sound="sounding.probes",
     sweep="studies.sweep",
     write_plan="planning.report",
+    **dict.fromkeys(("OtaConv2d", "ricean_channel"), "layers.conv"),
     **dict.fromkeys(("calibrate", "fit", "infer", "run", "train", "verify"), "loop.commands"),
 )

@@ -23,7 +23,6 @@ from hil.layers.surfaces import SurfaceWeights
 from hil.planning.budget import Budget, exact
 from hil.report.exhibits import Findings
 from hil.systems.base import System
-from hil.systems.guarded import Guarded
 from hil.systems.lola import exhibits
 from hil.systems.lola.codes import PacketCode
 from hil.systems.lola.rounds import Rounds, Scene
@@ -43,7 +42,7 @@ def numbered(train: Tensor, test: Tensor) -> tuple[Split, Split]:
     return Split(-1 - torch.arange(len(train)), train), Split(torch.arange(len(test)), test)
 
 
-class Lola(Guarded):
+class Lola(System):
     """A test sample is one round. A subclass is the `Scene`, and may train networks for it.
 
     State 0 of the surfaces is focused on all sensors at once, and each other state on one.
@@ -56,6 +55,7 @@ class Lola(Guarded):
         self, settings: LolaSettings, layout: Layout, task: Task, continuous: bool = False
     ) -> None:
         super().__init__(settings, layout, task)
+        self.remember_data(task)
         self.seed, self._test_rounds = torch.initial_seed(), len(task.test)
         self.budget = settings.budget_on(layout)
         self.code = None if settings.code == "ideal" else PacketCode(settings)
