@@ -71,7 +71,7 @@ class Route(nn.Module):
         if fed is not None:
             field = torch.einsum("ntmx,tmc->ntxc", fed / math.sqrt(fed.shape[2]), self.into)
             field = field.flatten(1, 2)
-        out = self.out
+        out: Tensor = self.out
         if isinstance(state, InputState) and self.spec.layers > 1:
             out = self._carried_back(self._loads(state, slice(1), slice(1, None))[0])
             loads = self._loads(state, slice(None), slice(1))

@@ -63,7 +63,8 @@ class Budget:
 
     def views(self, lengths: np.ndarray) -> np.ndarray:
         """The most views that fit with each of `lengths` (equations 17 and 20)."""
-        limits, shortest = [], lengths.min(initial=2**62)
+        limits: list[int] = []
+        shortest = lengths.min(initial=2**62)
         while len(limits) < self.max_views and (limit := self.longest(len(limits) + 1)) >= shortest:
             limits.append(-limit)
         return np.searchsorted(limits, -lengths, side="right")

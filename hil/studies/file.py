@@ -230,7 +230,7 @@ def _starts(
     """A start that only the other scale defines is left out, so its trials begin untrained."""
     tables = {}
     for name, start in (file.starts | scale.starts).items():
-        own = {"settings": _anchored(start.settings, folder)}
+        own: dict[str, Any] = {"settings": _anchored(start.settings, folder)}
         own |= {"experiment": table.experiment} if start.experiment is None else {}
         tables[name.lower()] = start.model_dump() | own
     for dotted_key, value in asked.items():

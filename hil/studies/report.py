@@ -201,6 +201,8 @@ def _draw(
             axes.set_xticks([], minor=True)
     if plot.log_y and drawn.ymax > 0:
         axes.set_yscale("log")
+    elif percent:  # an interval over two seeds can reach far past what an accuracy can be
+        axes.set_ylim(*np.clip(axes.get_ylim(), -2, 102))
     axes.set_xlabel(label(plot.x_label or plot.against or axis))
     axes.set_ylabel(label(plot.y_label or _quantity(names) + " (%)" * percent))
     axes.grid(alpha=0.25)

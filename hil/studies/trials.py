@@ -86,11 +86,11 @@ class _Maker:
 
     def trials(self, point: Point) -> list[Trial]:
         start, overrides = self._starts.get(point.sources.start), point.overrides
-        if isinstance(start, Run):
-            start, overrides = None, overrides | {START_KEY: str(start.path.absolute())}
-        elif start:
-            overrides = overrides | {START_KEY: None}  # until that run has been made
-        return self._trials(point.values, point.sources, overrides, self._grid.table.seeds, start)
+        if start:  # a job's folder is filled in once that run has been made
+            folder = str(start.path.absolute()) if isinstance(start, Run) else None
+            overrides = overrides | {START_KEY: folder}
+        job = start if isinstance(start, Job) else None
+        return self._trials(point.values, point.sources, overrides, self._grid.table.seeds, job)
 
     def _trials(
         self,

@@ -51,7 +51,7 @@ def measured(
     if channel.noise_power > 0:
         power = float(ends.received_power(response, moments))
         found["received_snr_db"] = decibels(power / channel.noise_power)
-    tables = {
+    tables: dict[str, list[tuple[str, ...]]] = {
         "The layer in the air": [
             (name.removesuffix("_db").replace("_", " "), f"{value:.1f} dB")
             for name, value in figures.items()

@@ -1,6 +1,6 @@
 """A run's surveys as figures, tables, plots and notes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -69,7 +69,10 @@ def findings(surveys: Surveys, length: int, timing: Timing) -> Findings:
         figures["switch_ms"] = float(timing.switch_s) * 1e3
     if not uplink.code:
         figures["provenance"] = {"kind": "fading model", "name": "the normal approximation"}
-    tables = {"Round": _round_rows(figures, focused), "Packet length rules": _rule_rows(rules)}
+    tables: dict[str, Sequence[Sequence[str]]] = {
+        "Round": _round_rows(figures, focused),
+        "Packet length rules": _rule_rows(rules),
+    }
     if timing.bench_s:
         # Wall-clock times stay text, so that a study's table of numbers repeats.
         rows = [(part, f"{s * 1e3:.3g} ms") for part, s in timing.host_s.items()]

@@ -59,6 +59,9 @@ class Lola(System):
         self.seed, self._test_rounds = torch.initial_seed(), len(task.test)
         self.budget = settings.budget_on(layout)
         self.code = None if settings.code == "ideal" else PacketCode(settings)
+        self.in_the_air = (
+            "the packets, which the surfaces focus" if self.code else "nothing: losses are drawn"
+        )
         self.most_views = self._checked_lengths()
         self.sensors = min(layout.tx, self.budget.slots(self.most_views))
         apart = self.sensors > 1 and settings.patterns != "shared"
@@ -67,10 +70,6 @@ class Lola(System):
         self._surveys: dict[str, Survey] = {}
         self._switch_s: Fraction | None = None
         self._rounds_sent, self._bench_s = 0, 0.0
-
-    @property
-    def in_the_air(self) -> str:
-        return "the packets, which the surfaces focus" if self.code else "nothing: losses are drawn"
 
     @property
     def length(self) -> int:

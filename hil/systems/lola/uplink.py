@@ -40,7 +40,7 @@ class Stopwatch(Counter[str]):
     def timing(self, part: str) -> Iterator[None]:
         started_s = time.perf_counter()
         yield
-        self.update({part: time.perf_counter() - started_s})  # type: ignore[dict-item]
+        self.update({part: time.perf_counter() - started_s})
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,8 @@ class Aim:
 
 class Uplink:
     """`aim` on a channel that has been sounded under it. Without a `code`, losses are drawn."""
+
+    _noise_power: float
 
     def __init__(
         self,

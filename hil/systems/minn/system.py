@@ -87,6 +87,10 @@ class Minn(EdgeSystem):
         if settings.surface == "controller":
             self.controller = Controller(size, width, self.layout)
 
+    @property
+    def _sensing(self) -> list[Knowledge | LearnedPower]:
+        return [part for part in (self.knowledge, self.power) if part]
+
     @classmethod
     def baselines(cls, settings: MinnSettings) -> tuple[str, ...]:
         return tuple(dict.fromkeys(settings.baselines))
@@ -172,7 +176,7 @@ class Minn(EdgeSystem):
         self._done = done
 
     def prepare(self, channel: Channel) -> None:
-        for part in filter(None, (self.knowledge, self.power)):
+        for part in self._sensing:
             part.prepare(channel)
 
     def settle(self, channel: Channel) -> None:
@@ -180,7 +184,7 @@ class Minn(EdgeSystem):
             self.power.settle(channel)
 
     def meet(self, channel: Channel) -> None:
-        for part in filter(None, (self.knowledge, self.power)):
+        for part in self._sensing:
             part.reset()
         self.on_a_bench = findings.is_bench(channel)
 
