@@ -94,7 +94,7 @@ class LinkModel(nn.Module):
             )
             for index in range(max(4, min(256, 2**16 // largest)))
         ]
-        self._gain = float(torch.cat(draws).abs().square().mean()) ** -0.5
+        self._gain = float(torch.cat(draws).abs().double().square().mean()) ** -0.5
 
     def draw(self, blocks: int, generator: torch.Generator) -> Links:
         """A fade for each of `blocks`, or one for all if they do not vary."""

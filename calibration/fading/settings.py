@@ -71,17 +71,21 @@ class FadingSettings(Settings):
 
     def variables(self, folder: Path = Path()) -> set[str]:
         """What each fade is made of, by the names that a channels file would use."""
+        if stored := self.channels(folder):
+            return set(stored.arrays)
+        return {"into", "out", *["direct"] * (self.direct_db is not None)}
+
+    def channels(self, folder: Path = Path()) -> ChannelSet | None:
+        """Those of `channels_file`."""
         if not self.channels_file:
-            return {"into", "out", *["direct"] * (self.direct_db is not None)}
-        return set(ChannelSet.read(folder / self.channels_file, self._specs(folder)).arrays)
+            return None
+        return ChannelSet.read(folder / self.channels_file, self._specs(folder), self.test_channels)
 
     def layout(self, folder: Path = Path()) -> Layout:
         """One tone, between the antennas that the table places or its file has."""
         surfaces = self._specs(folder)
         ports = {"tx": len(self.antennas.tx_m), "rx": len(self.antennas.rx_m)}
-        if self.channels_file:
-            stored = ChannelSet.read(folder / self.channels_file, surfaces)
-            stored.span(False, self.test_channels)  # refuses a split that leaves nothing
+        if stored := self.channels(folder):
             ports = stored.sizes
         layout = Layout(
             frequency_hz=self.frequency_hz,
@@ -122,10 +126,8 @@ class FadingSettings(Settings):
             return PairModel(layout, self.ricean_k_db, self.fresh, seed, self.line_of_sight)
         generator = torch.Generator().manual_seed(derive(seed, "fade"))
         fades: Fades
-        if self.channels_file:
-            stored = ChannelSet.read(folder / self.channels_file, layout.surfaces)
-            used, training = (stored.span(side, self.test_channels) for side in (testing, False))
-            fades = Stored(stored, layout.surfaces, used, training)
+        if stored := self.channels(folder):
+            fades = Stored(stored, layout.surfaces, testing)
         else:
             into, out, direct = (
                 self.ricean_k_db if k_db is None else k_db

@@ -8,7 +8,7 @@ import numpy as np
 from calibration.formats.limits import MAX_CODES, MAX_VALUES
 from calibration.formats.options import FileOptions
 from calibration.formats.recording import Recording, amplitudes
-from calibration.formats.variables import Arrays, read_variables
+from calibration.formats.variables import Arrays, listed, read_variables
 from drivers.errors import InputError
 
 _LIMITS = {
@@ -59,10 +59,11 @@ def read_arrays(path: Path, options: FileOptions) -> Recording:
     )
 
 
-def _choose(path: Path, found: dict[str, str], held: str) -> None:
+def _choose(path: Path, found: dict[str, str], held: list[str]) -> None:
     if "codes" not in found or not {"response", "power_dbm"} & set(found):
         raise InputError(
-            f"{path}: it needs the variables codes and response (or power_dbm), and has {held}"
+            f"{path}: it needs the variables codes and response (or power_dbm), and has "
+            f"{listed(held)}"
         )
     if "response" in found:
         found.pop("power_dbm", None)

@@ -16,7 +16,7 @@ from drivers.errors import InputError
 Arrays = dict[str, np.ndarray]
 # Takes the path, the file's spelling of each wanted name that it has, and a list of all its names.
 # It refuses a file that lacks some, and may drop others.
-Choice = Callable[[Path, dict[str, str], str], None]
+Choice = Callable[[Path, dict[str, str], list[str]], None]
 
 _MATLAB_NUMBERS = ("double", "single", "logical", "int", "uint")
 # What the three libraries raise on a damaged file.
@@ -41,6 +41,11 @@ def read_variables(path: Path, limits: Mapping[str, int], choose: Choice) -> Arr
         raise InputError(
             f"{path}: cut short, damaged or not a {path.suffix} file ({error})"
         ) from error
+
+
+def listed(names: list[str]) -> str:
+    """The first of a file's `names`, for a message."""
+    return ", ".join(names[:20]) or "none"
 
 
 @dataclass(frozen=True)
@@ -101,8 +106,7 @@ class _Reader:
         for name in names:
             if name.lower() in self.limits and found.setdefault(name.lower(), name) != name:
                 raise InputError(f"{self.path}: it has both {found[name.lower()]} and {name}")
-        held = ", ".join(name for name in names[:20] if not name.startswith("#")) or "none"
-        self.choose(self.path, found, held)
+        self.choose(self.path, found, [name for name in names if not name.startswith("#")])
         return found
 
     def _admit(self, key: str, shape: Sequence[int], numeric: bool) -> None:

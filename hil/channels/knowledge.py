@@ -15,6 +15,7 @@ from drivers.errors import InputError
 from drivers.layout import Layout
 from hil.channels.bench import BenchChannel
 from hil.channels.cascade import CascadeProbes, last_cells
+from hil.channels.changes import ChangedRoom
 from hil.channels.models import FadingChannel, TwinChannel, noisy
 from hil.channels.seam import Channel, beneath
 
@@ -97,7 +98,9 @@ class Knowledge(nn.Module):
             assert links is not None
             ends = (torch.cat(end, -1) for end in (links.into, links.out) if self._surfaces)
             return [part.flatten(1) for part in (links.direct, *ends)]
-        source = beneath(channel)
+        source, modelled = beneath(channel), self.modelled
+        if isinstance(channel, ChangedRoom):
+            modelled = channel.probed(modelled, self.drive)
         if isinstance(source, FadingChannel):
             assert links is not None
             terms = self._terms(source, links)
@@ -105,10 +108,10 @@ class Knowledge(nn.Module):
                 clean = self.drive @ terms
                 terms = self._solved(noisy(clean, source.noise_power, source.generator), clean)
         elif self.kind == "free":
-            terms = self.solver @ self.modelled[:, : self.probes]
+            terms = self.solver @ modelled[:, : self.probes]
         elif isinstance(source, TwinChannel):
             power = source.noise(self.drive.real.new_ones(1))[:, None].expand(self.layout.shape)
-            probed = noisy(self.modelled, power.flatten(), source.generator)
+            probed = noisy(modelled, power.flatten(), source.generator)
             terms = self._solved(probed, probed)
         else:
             assert isinstance(source, BenchChannel)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 MAX_BITS = 6  # that the loading rule puts on a symbol
 _MARGIN = 2.576**2  # the squared distance to a wrong decision, in deviations: 1% of symbols err
@@ -25,13 +26,24 @@ def capacity(response: Tensor, noise_power: float, power: float) -> Tensor:
     return torch.log2(1 + gains * water_filling(gains.detach(), power)).sum(-1)
 
 
+def _cheapest(needs: Tensor, count: Tensor, uses: int) -> Tensor:
+    """`count` `[n]` bits as `[n, uses, tones, modes]`, so that the hungriest use needs least."""
+    steps, order = needs.diff().flatten(2).sort(stable=True)
+    totals = steps.cumsum(-1)[:, None].expand(-1, uses, -1, -1)
+    ranks = totals.flatten(1).argsort(stable=True).argsort().view(totals.shape)
+    taken = (ranks < count[:, None, None, None]).long()
+    modes = (order // _WINDOW)[:, None].expand(taken.shape)
+    return taken.new_zeros(*taken.shape[:3], needs.shape[2]).scatter_add(-1, modes, taken)
+
+
 @dataclass(frozen=True)
 class Modes:
     """How each of `n` samples goes over its fade."""
 
-    precoder: Tensor  # [n, tones, tx, modes], with each mode's amplitude
+    precoder: Tensor  # [n, tones, tx, modes]
     combiner: Tensor  # [n, tones, modes, rx]
     bits: Tensor  # [n, uses, tones, modes]
+    powers: Tensor  # the same
 
     @classmethod
     def of(
@@ -39,20 +51,19 @@ class Modes:
     ) -> "Modes":
         """For `response` `[n, tones, rx, tx]`, to carry between the least and the most `bits`.
 
-        Each mode takes the largest constellation that it can. If those carry too few, the strongest
-        takes the rest, and errs more.
+        Water-filling tells how many bits the fade carries. So many, within those bounds, go where
+        they take least power. Each use's whole `power` then gives its symbols one error rate.
         """
         left, values, right = torch.linalg.svd(response.detach(), full_matrices=False)
-        gains = values.square() / noise_power
-        powers = water_filling(gains, power)
-        orders = 2.0 ** torch.arange(1, MAX_BITS + 1, device=gains.device)
-        distances = 2 * (gains * powers)[..., None] * torch.sin(math.pi / orders).square()
-        loads = (distances >= _MARGIN).sum(-1)[:, None].repeat(1, uses, 1, 1)
-        lacking = (bits[0] - loads.sum((1, 2, 3))).clamp_min(0)
-        loads[..., 0] += -(-lacking // loads[0, ..., 0].numel())[:, None, None]
-        ends = loads.flatten(1).cumsum(1)
-        kept = ends.clamp_max(bits[1]).diff(prepend=torch.zeros_like(ends[:, :1]))
-        return cls(right.mH * powers.sqrt()[:, :, None], left.mH, kept.view(loads.shape))
+        gains = (values.double().square() / noise_power).clamp_min(1e-30)
+        orders = 2.0 ** torch.arange(1, _WINDOW + 1, device=gains.device, dtype=gains.dtype)
+        # [n, tones, modes, 1 + bits]: the power that so many bits need.
+        needs = pad(_MARGIN / 2 / torch.sin(math.pi / orders).square(), (1, 0)) / gains[..., None]
+        fitting = needs[..., 1 : MAX_BITS + 1] <= water_filling(gains, power)[..., None]
+        loads = _cheapest(needs, (uses * fitting.sum((1, 2, 3))).clamp(*bits), uses)
+        powers = needs[:, None].expand(*loads.shape, -1).gather(-1, loads[..., None])[..., 0]
+        powers = (power * powers / powers.sum(-1, keepdim=True)).nan_to_num()
+        return cls(right.mH, left.mH, loads, powers.to(values.dtype))
 
     def modulate(self, bits: Tensor) -> Tensor:
         """Boolean `[n, bits]` as symbols `[n, uses, tones, tx]`. Those past the load are lost."""
@@ -61,7 +72,7 @@ class Modes:
         place = ((chosen & used).long() << self._shifts).sum(-1)
         for shift in (1, 2, 4, 8):  # undoes the Gray code
             place = place ^ (place >> shift)
-        points = torch.exp(2j * math.pi * place / 2**self.bits) * (self.bits > 0)
+        points = torch.exp(2j * math.pi * place / 2**self.bits) * self.powers.sqrt()
         return torch.einsum("ntxm,nutm->nutx", self.precoder, points)
 
     def demodulate(self, received: Tensor, count: int) -> Tensor:

@@ -184,10 +184,15 @@ def infer(
         if not key.lower().startswith(
             ("inference.", "fading.", "data.test_samples", "experiment.controls")
         ):
-            raise InputError(f"{key} was fixed by training, and cannot be changed for inference")
+            raise InputError(
+                f"{key} was fixed by training, and cannot be changed for inference; a new run can "
+                "go on from this model with experiment.start_from"
+            )
     stored = earlier.record["experiment"]
     document = config.Document(stored["settings"], stored["name"], Path(stored["folder"]))
     document = document.changed({"experiment.start_from": None})  # the stored model has all of it
+    if channels_file := earlier.record.get("channels_file"):
+        document = document.changed({"fading.channels_file": channels_file["path"]})
     has_twin, source = "twin" in earlier.metrics, latest(trained, MODEL_FILE)
     if has_twin != (bench is not None):
         raise InputError(
@@ -197,6 +202,8 @@ def infer(
         )
     twin_folder = source if has_twin else None
     plan = Plan.make(document, bench, overrides, data_dir, device, twin_folder, trained=True)
+    if channels_file and plan.channels:
+        plan.channels.require_unseen(channels_file)
     twin = plan.twin
     models = untrained(plan, twin)
     models.load(source)

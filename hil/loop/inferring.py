@@ -44,7 +44,8 @@ def infer_into(run: Run, plan: Plan, models: Models, twin: Twin | None) -> None:
             models = _OnBench(run, plan, models, twin, bench).infer()
         note_bench_use(run, "infer", bench)
     found = models.systems[MAIN].findings(models.systems)
-    shown = {"tables": found.tables, "notes": found.notes}
+    notes = [*found.notes, *(plan.channels.notes() if plan.channels else ())]
+    shown = {"tables": found.tables, "notes": notes}
     run.metrics |= {**found.figures, **{key: value for key, value in shown.items() if value}}
     run.details["charts"] = [asdict(chart) for chart in found.charts]
     run.save()

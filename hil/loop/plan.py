@@ -1,11 +1,13 @@
 """Everything that a run needs, checked before any device opens."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from calibration.fading.sets import ChannelSet
 from calibration.models.nominal import has_geometry
 from calibration.twin import Twin, load_twin
 from drivers.errors import InputError
@@ -99,9 +101,18 @@ class Plan:
         system = plan.new_system(layout)
         system.require(None if document or twin else file.fading, experiment.path(""))
         check_trainer(system, file.training)
+        for control in {"scrambled", "fixed_surface"} & set(file.experiment.controls):
+            if not system.uses_surfaces:
+                raise InputError(f"the {control} control has no meaning without a surface")
         if not trained:
             plan.warm_start(system)
         return plan
+
+    @cached_property
+    def channels(self) -> ChannelSet | None:
+        """The file that the run's fading model draws from."""
+        fading = None if self.bench or self.twin else self.experiment.file.fading
+        return fading.channels(self.experiment.path("")) if fading else None
 
     def open_bench(self, stage: str) -> Bench:
         """The bench, to enter for one stage. A simulated one has new phases at each stage."""
@@ -142,6 +153,8 @@ class Plan:
                 "settings": self.experiment.resolved(),
             },
         }
+        if self.channels:
+            record["channels_file"] = self.channels.record()
         return record | ({"bench": bench_settings(Bench(self.bench))} if self.bench else {})
 
 

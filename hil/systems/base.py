@@ -41,6 +41,7 @@ class System(nn.Module):
     wired: ClassVar[bool] = True  # else its digital figure keeps the layout, and comes by `become`
     needs_fading: ClassVar[tuple[str, ...]] = ()  # the baselines that no bench can give
     regresses: ClassVar[bool] = False  # so its targets may be values
+    uses_surfaces: bool = True
     holds_still: bool = True  # so `surfaces` are the states that go on the air
     in_the_air: str
     in_software: str

@@ -1,5 +1,6 @@
 """Running scores, so that a test set of any length needs no more memory than one batch."""
 
+import math
 from typing import Any, Protocol
 
 import numpy as np
@@ -106,7 +107,8 @@ class SquaredError:
     def explained(self) -> float:
         """R squared: the share of the targets' variance that the error does not leave."""
         mean, square = torch.as_tensor(self._targets) / self.samples
-        return float(1 - self.value / (square - mean.square()).mean())
+        variance = float((square - mean.square()).mean())
+        return 1 - self.value / variance if variance > 0 else math.nan
 
     def interval(self, draws: int = 1) -> tuple[float, float]:
         variance = max(float(self._moments[2] / self.samples) - self.value**2, 0.0)

@@ -77,6 +77,9 @@ def check_trainer(system: System, settings: TrainingSettings) -> None:
         raise InputError("training.surfaces_only leaves nothing for 'fine-tune' to train")
     if settings.trainer == "fine-tune" and not list(system.receiver_parameters()):
         raise InputError("training.trainer is 'fine-tune', but this system has no decoder")
+    only_cells = settings.trainer in ("greedy", "conditional-mean") or settings.surfaces_only
+    if only_cells and not system.uses_surfaces:
+        raise InputError("these training settings change only the surfaces, and none is in use")
 
 
 def train_on_bench(

@@ -79,7 +79,6 @@ def test_a_faint_set_is_brought_to_the_stated_snr_by_its_training_channels(tmp_p
         (lambda v: v | {"out": v["out"][:5]}, r"here \[20, 3, 9\], and has \[5, 3, 9\]"),
         (lambda v: v | {"out": v["out"] * np.nan}, "NaN"),
         (lambda v: v | {"out": v["out"] * 0}, "zero throughout"),
-        (lambda v: {k: a[:1] for k, a in v.items()}, "two channels or more"),
         (lambda v: v | {"cascade": np.ones((20, 9, 3, 2))}, "either cascade"),
         (lambda v: v | {"format_version": 2}, "upgrade metahil"),
     ],
@@ -95,6 +94,35 @@ def test_a_split_that_leaves_no_training_channel_is_refused(tmp_path):
     np.savez(tmp_path / "set.npz", **variables())
     with pytest.raises(InputError, match="leaves none"):
         rig.plan(from_file(tmp_path / "set.npz", test_channels=20))
+
+
+@pytest.mark.parametrize("fixed", [0, slice(1)])
+def test_a_link_that_every_channel_shares_is_given_once(fixed, tmp_path):
+    known = variables()
+    np.savez(tmp_path / "once.npz", **known | {"into": known["into"][fixed]})
+    np.savez(tmp_path / "all.npz", **known | {"into": known["into"][[0] * 20]})
+    once, repeated = (rig.plan(from_file(tmp_path / f"{n}.npz")) for n in ("once", "all"))
+    assert once.channels.record()["sha256"] == repeated.channels.record()["sha256"]
+
+
+def test_one_channel_is_a_static_one(tmp_path):
+    np.savez(tmp_path / "set.npz", **{name: array[3] for name, array in variables().items()})
+    assert met(tmp_path / "set.npz", "training") == met(tmp_path / "set.npz", "test") == {3}
+
+
+def test_inference_finds_the_file_and_keeps_off_its_training_channels(tmp_path, monkeypatch):
+    np.savez(tmp_path / "set.npz", **variables(), H_d=np.ones(3))
+    monkeypatch.chdir(tmp_path)
+    run = rig.run(tmp_path / "run", from_file("set.npz") | {"training.epochs": 1})
+    assert "2 of the file's 20 channels" in run["notes"][0]
+    assert "not used: H_d." in run["notes"][1]
+    monkeypatch.chdir(tmp_path / "run")
+    assert hil.infer(run.path, out=tmp_path / "again")["accuracy"] == run["accuracy"]
+    with pytest.raises(InputError, match="test_channels is at most 2"):
+        hil.infer(run.path, overrides={"fading.test_channels": 3}, out=tmp_path / "seen")
+    np.savez(tmp_path / "other.npz", **variables(n=30))
+    other = {"fading.channels_file": str(tmp_path / "other.npz"), "fading.test_channels": 25}
+    assert "25 of" in hil.infer(run.path, overrides=other, out=tmp_path / "other")["notes"][0]
 
 
 def test_a_recorded_cascade_is_the_rooms(tmp_path):

@@ -1,5 +1,6 @@
 """Every variant, the power control and the rivals, on impaired simulated benches."""
 
+import numpy as np
 import pytest
 import torch
 
@@ -58,7 +59,9 @@ def test_a_variant_runs(kind, surface, aware, targets, twins, tmp_path):
     assert figures["over_the_air"] > (0.8 if targets == "classes" else 0.3)
     assert figures["over_the_air"] == pytest.approx(figures["on_the_twin"], abs=0.03)
     assert ("knowledge" in run.metrics) == (surface == "controller" or aware == "both")
-    assert ("notes" in run.metrics) == (surface == "none")
+    notes = " ".join(run.metrics.get("notes", []))
+    assert ("opposite patterns" in notes) == (surface == "none")
+    assert ("room_change" in notes) == ("knowledge" in run.metrics)
 
 
 def test_knowledge_is_probed_on_the_bench_and_paid_for(twins, tmp_path):
@@ -76,13 +79,40 @@ def test_knowledge_is_probed_on_the_bench_and_paid_for(twins, tmp_path):
         assert more_s == pytest.approx(known["bench_time_s"], rel=0.35)
 
 
+def test_estimates_follow_a_room_that_has_changed_and_the_twin_does_not(tmp_path):
+    scattering = RIS.changed({"simulation.room.ricean_k_db": -10})
+    twin = hil.calibrate(scattering, 160, overrides=FIT["ris"], out=tmp_path / "twin").path
+    later = {"simulation.room.drift_deg_per_min": 60, "inference.max_recalibrations": 0}
+    training = {"training.epochs": 120, "training.learning_rate": 0.004}
+    found = {}
+    for name, model in {
+        "agnostic": {"training.epochs": 20},
+        "aware": rig.model(aware="receiver", knowledge_width=64, room_change=1),
+    }.items():
+        run = rig.run(tmp_path / name, training | model, bench=scattering, twin=twin)
+        assert run["accuracy"]["over_the_air"] > 0.93
+        again = hil.infer(run.path, scattering, overrides=later, out=tmp_path / f"{name} later")
+        found[name] = again["accuracy"]["over_the_air"]
+    assert found["agnostic"] < 0.5 < 0.85 < found["aware"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [("ris", {"aware": "transmitter"}), ("sim", {"surface": "controller", "room_change": 0.1})],
+)
+def test_further_variants_run(kind, settings, twins, tmp_path):
+    run = on_bench(twins, tmp_path, rig.model(**settings), kind)
+    assert run["accuracy"]["over_the_air"] > 0.8
+
+
 def test_opposite_patterns_take_the_surface_out(twins):
     twin = load_twin(twins["ris"])
     symbols = to_symbols(torch.randn(200, 4, generator=torch.Generator().manual_seed(0)), 1, 0)
     with hil.Bench(RIS) as bench:
         air = hil.BenchChannel(bench, twin)
         rest, received = air.response({}), air({}, symbols)
-        varied = air.response(states_of(twin.references.codes, twin.layout))
+        codes = twin.layout.random_codes(128, np.random.default_rng(0))
+        varied = air.response(states_of(codes, twin.layout))
     moved = varied.var(0).mean()
     assert (rest - varied.mean(0)).abs().square().mean() < 0.2 * moved
     assert (rest - hil.TwinChannel(twin).response({})).abs().square().mean() < 0.02 * moved

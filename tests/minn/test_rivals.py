@@ -1,6 +1,7 @@
 """The digital link against closed forms, the two rivals, and the table of costs."""
 
 import itertools
+from itertools import product
 
 import numpy as np
 import pytest
@@ -32,7 +33,9 @@ def test_water_filling_against_a_search_for_the_level(gains, power):
 
 def test_capacity_is_the_log_determinant_under_the_precoder():
     response = draws(0, 5, 2, 3, 4)
-    through_it = response @ Modes.of(response, 0.3, 1.0, 1, (1, 99)).precoder
+    powers = water_filling(torch.linalg.svdvals(response).square() / 0.3, 1.0)
+    precoder = Modes.of(response, 0.3, 1.0, 1, (1, 99)).precoder
+    through_it = response @ precoder * powers.sqrt()[:, :, None]
     wanted = torch.logdet(torch.eye(3) + through_it @ through_it.mH / 0.3).real / np.log(2)
     assert torch.allclose(capacity(response, 0.3, 1.0), wanted, atol=1e-4)
 
@@ -44,15 +47,30 @@ def test_capacity_is_the_log_determinant_under_the_precoder():
     st.integers(0, 60),
     st.floats(-20, 50),
 )
-def test_the_first_bits_arrive_within_the_power_limit(seed, uses, least, more, snr_db):
+def test_the_first_bits_arrive_at_the_power_limit(seed, uses, least, more, snr_db):
     response, bits = draws(seed, 4, 2, 3, 2), draws(seed + 1, 4, least + more).real > 0
     modes = Modes.of(response, 10 ** (-snr_db / 10), 0.5, uses, (least, least + more))
     symbols = modes.modulate(bits)
-    assert symbol_power(symbols).max() < 0.5001
+    assert torch.allclose(symbol_power(symbols)[..., 0], 0.5 * modes.bits.any(-1), atol=1e-4)
     signs = modes.demodulate(through(response, symbols), least + more)
     sent = torch.arange(least + more) < modes.bits.sum((1, 2, 3))[:, None]
     assert sent[:, :least].all()
     assert torch.equal(signs, (2.0 * bits - 1) * sent)
+
+
+@given(st.integers(0, 999), st.integers(1, 8))
+def test_no_other_loading_leaves_a_wider_margin(seed, count):
+    response = draws(seed, 1, 1, 3, 3)
+    gains = torch.linalg.svdvals(response).double().square().numpy().ravel()
+
+    def power_needed(loads):
+        return sum(
+            1 / (g * np.sin(np.pi / 2**b) ** 2) for g, b in zip(gains, loads, strict=True) if b
+        )
+
+    every = (loads for loads in product(range(9), repeat=3) if sum(loads) == count)
+    chosen = Modes.of(response, 1.0, 1.0, 1, (count, count)).bits.flatten().tolist()
+    assert power_needed(chosen) == pytest.approx(min(map(power_needed, every)))
 
 
 def test_bit_errors_are_those_of_gray_coded_psk():
@@ -69,7 +87,7 @@ def test_bit_errors_are_those_of_gray_coded_psk():
 def test_the_rivals_learn_and_more_uses_restore_more(tmp_path):
     settings = rig.model(baselines=RIVALS, samples_per_fade=16, code_bits=32) | {
         "fading.snr_db": 5,
-        "training.epochs": 18,
+        "training.epochs": 24,
     }
     one = rig.run(tmp_path / "one", settings)["accuracy"]
     many = rig.run(tmp_path / "many", settings | rig.model(baseline_uses=8))["accuracy"]

@@ -28,6 +28,7 @@ class EdgeSystem(System):
         super().__init__(settings, layout, task)
         self.examples = task.train.batch(slice(_EXAMPLES), "cpu")[0]
         self.further_loss: Tensor | float = 0.0  # of the last batch
+        self.uses_surfaces = settings.surface != "none"
         self.remember_data(task)
 
     def forward(self, inputs: Tensor, channel: Channel) -> Tensor:

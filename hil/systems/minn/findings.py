@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 from drivers.layout import Layout
 from hil.channels.bench import BenchChannel
@@ -60,16 +61,25 @@ def of_knowledge(knowledge: Knowledge | None, on_a_bench: bool) -> Findings:
     return Findings({"knowledge": figures}, {"Channel knowledge": rows})
 
 
-def of_power(power: LearnedPower | None, settings: MinnSettings, layout: Layout) -> Findings:
+def of_power(
+    power: LearnedPower | None, settings: MinnSettings, layout: Layout, others: Mapping[str, System]
+) -> Findings:
+    """Under a penalty, each of the `others` finds a power of its own."""
     if power is None:
         return Findings({"power": {"mean_db": settings.power_db}})
-    figures, rows, charts = {}, [], []
+    figures: dict[str, Any] = {}
+    rows, charts, notes = [], [], []
     if power.mean_db is not None:
         figures["mean_db"] = power.mean_db
         rows.append(("mean in the test", f"{power.mean_db:.2f} dB from the full level"))
     if power.gamma is not None:
         figures["gamma"] = power.gamma
         rows.append(("gamma, " + ("given" if power.penalised else "found"), f"{power.gamma:.3g}"))
+    for name, other in others.items():
+        own = getattr(other, "power", None)
+        if (mean_db := own.mean_db if own else settings.power_db) is not None:
+            figures.setdefault("compared_db", {})[name] = mean_db
+            rows.append((f"mean of {name.replace('_', ' ')}", f"{mean_db:.2f} dB"))
     if power.sent:
         origin_m = next(iter(layout.surfaces.values())).position_m
         distances_m = [math.dist(place_m, origin_m) for *place_m, _ in power.sent]
@@ -77,7 +87,21 @@ def of_power(power: LearnedPower | None, settings: MinnSettings, layout: Layout)
         line = Line("power", distances_m, levels_db, style="points")
         axes = "receiver's distance from the surface (m)", "power (dB from the full level)"
         charts.append(Chart("The power that was sent", *axes, [line]))
-    return Findings({"power": figures}, {"Transmit power": rows}, charts)
+    else:
+        notes.append(
+            "The receiver has no changing position here, so only the mean power is learned."
+        )
+    return Findings({"power": figures}, {"Transmit power": rows}, charts, notes)
+
+
+def of_stillness(settings: MinnSettings, on_a_bench: bool) -> Findings:
+    if not (on_a_bench and settings.informed) or settings.room_change:
+        return Findings()
+    note = (
+        "The twin that this was trained on holds still, so the channel knowledge had nothing to "
+        "tell. For networks that follow a changing room by it, set model.room_change."
+    )
+    return Findings(notes=[note])
 
 
 def of_absence(settings: MinnSettings, on_a_bench: bool) -> Findings:
@@ -101,7 +125,8 @@ def of_costs(main: EdgeSystem, systems: Mapping[str, System]) -> Findings:
         figures[name] = cost.figures()
         energy = "no counter; give model.processor_w for an estimate"
         if cost.energy_j is not None:
-            how = "measured" if cost.counted else f"an estimate at {main.settings.processor_w:g} W"
+            how = "measured: the whole processor, with all else that it ran"
+            how = how if cost.counted else f"an estimate at {main.settings.processor_w:g} W"
             energy = f"{cost.energy_j * 1e3:.3g} mJ ({how})"
         time = f"{cost.time_s * 1e6:.3g} µs"
         rows.append((name.replace("_", " "), f"{cost.multiply_adds:,}", time, energy))

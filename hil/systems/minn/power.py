@@ -80,7 +80,10 @@ class LearnedPower(nn.Module):
 
     def count(self, power: Tensor, rx_m: Tensor | None) -> None:
         """Note each tested sample's `power`."""
-        self._total, self._samples = self._total + float(power.sum()), self._samples + len(power)
+        self._total, self._samples = (
+            self._total + float(power.detach().sum()),
+            self._samples + len(power),
+        )
         if rx_m is not None and len(self.sent) < _KEPT:
             self.sent += torch.cat([rx_m, power[:, None]], 1)[:_KEPT].tolist()
 

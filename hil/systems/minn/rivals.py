@@ -44,7 +44,7 @@ class _DigitalLink(EdgeSystem):
             self.further_loss = -capacity(response, noise_power, self._power).mean()
         with torch.no_grad():
             modes = Modes.of(response, noise_power, self._power, *self._load)
-            modes = Modes(*map(blocks.spread, (modes.precoder, modes.combiner, modes.bits)))
+            modes = Modes(*map(blocks.spread, vars(modes).values()))
             received = blocks.send(channel, states, modes.modulate(bits))
             return modes.demodulate(received, self.bits[1])
 

@@ -22,7 +22,8 @@ class MinnSettings(NetworkSettings):
     knowledge_probes: int | None = Field(None, ge=2)
     knowledge_width: Width = 64
     refresh_samples: PositiveInt = 2048  # that one estimate serves on a bench
-    samples_per_fade: PositiveInt = 1  # in training on a fading model
+    samples_per_fade: PositiveInt = 1  # in training
+    room_change: float = Field(0.0, ge=0, le=1)  # the most of a twin that training draws anew
     power_db: float = Field(0.0, le=0, ge=-100)  # below the bench's transmit level
     power_control: Literal["fixed", "falling", "penalised", "limited"] = "fixed"
     gamma: PositiveFloat = PAPER_GAMMA  # the penalty on the power, as a share of the full level
@@ -47,8 +48,17 @@ class MinnSettings(NetworkSettings):
                 "gamma is for power_control = 'penalised'",
             ),
             (
+                self.power_control in ("falling", "limited") and not self.power_db,
+                f"power_control = {self.power_control!r} needs a power_db below 0, the full level",
+            ),
+            (
                 self.knowledge_probes and not (self.informed and estimated),
                 "knowledge_probes is for an aware or controlled MINN with estimated knowledge",
+            ),
+            (
+                self.surface == "none"
+                and (self.knowledge_probes or "no_surface" in self.baselines),
+                "surface = 'none' has no use for knowledge_probes or the no_surface baseline",
             ),
             (
                 "free_knowledge" in self.baselines and not self.informed,

@@ -10,8 +10,9 @@ from torch import Tensor, nn
 from calibration.fading import FadingSettings
 from drivers.errors import InputError
 from drivers.layout import Layout
+from hil.channels.changes import ChangedRoom
 from hil.channels.knowledge import Knowledge
-from hil.channels.models import held_links
+from hil.channels.models import TwinChannel, held_links
 from hil.channels.seam import Channel
 from hil.data.sets import Task
 from hil.layers.level import ReceiverGain, to_symbols
@@ -118,6 +119,10 @@ class Minn(EdgeSystem):
                     "'estimated', for their cascade"
                 )
             return
+        if settings.room_change:
+            raise InputError(
+                "model.room_change is for a bench's twin; a fading model has its fades"
+            )
         if self.layout.is_pair and (self.holds_fades or absent or settings.baselines):
             raise InputError("on two fading surfaces in series, a MINN is static and agnostic")
         offered = fading.variables(folder)
@@ -127,6 +132,8 @@ class Minn(EdgeSystem):
             raise InputError("the channels file has no links; set model.knowledge to 'free'")
 
     def answer(self, inputs: Tensor, channel: Channel, blocks: Blocks) -> Tensor:
+        if self.training and self.settings.room_change and isinstance(channel, TwinChannel):
+            channel = ChangedRoom(channel, blocks.count, self.settings.room_change)
         links, values, states = held_links(channel), self.encoder(inputs), self.static_states()
         if self.knowledge:
             known = self.features(self.knowledge(channel, links, len(inputs)))
@@ -195,9 +202,11 @@ class Minn(EdgeSystem):
         return 1 + (self.settings.surface == "none"), samples
 
     def findings(self, systems: Mapping[str, System]) -> Findings:
+        others = {name: s for name, s in systems.items() if s is not self and name != "digital"}
         found = [
             findings.of_knowledge(self.knowledge, self.on_a_bench),
-            findings.of_power(self.power, self.settings, self.layout),
+            findings.of_power(self.power, self.settings, self.layout, others),
+            findings.of_stillness(self.settings, self.on_a_bench),
             findings.of_absence(self.settings, self.on_a_bench),
             findings.of_costs(self, systems),
         ]
