@@ -35,10 +35,11 @@ def other_repetition(frame: Frame, samples: np.ndarray, start: int) -> np.ndarra
 
 def find_arrival(frame: Frame, samples: np.ndarray) -> float:
     """Where the preamble's energy is centred, in samples with a fraction."""
-    start, power = _correlate(frame, samples)
+    power = _by_lag(frame, samples)
+    start = int(power.argmax()) + MARGIN_SAMPLES
     window = samples[:, start : start + PREAMBLE_SAMPLES]
-    if not power > _threshold(frame.tx) * np.vdot(window, window).real:
-        raise FrameError("lost")
+    if not power.max() > _threshold(frame.tx) * np.vdot(window, window).real:
+        start = _best_share(frame, samples, power)
     # The phase slope gives the centroid, which moves less with the channel than the peak does.
     channel = fft.fftshift(frame.preamble_channel(samples, start), axes=1)
     turn = np.vdot(channel[:, :-PREAMBLE_PERIOD_BINS], channel[:, PREAMBLE_PERIOD_BINS:])
@@ -56,7 +57,7 @@ def find_offset(frame: Frame, samples: np.ndarray) -> float:
         return float(_matched_power(frame, shifted).max())
 
     def mismatch(offset: float) -> float:
-        return -_correlate(frame, derotated(samples, offset))[1]
+        return -float(_by_lag(frame, derotated(samples, offset)).max())
 
     step, reach = 1 / _SEARCH_STEPS, round(_MAX_OFFSET * _SEARCH_STEPS)
     best = step * max(range(-reach, reach + 1), key=match)
@@ -64,10 +65,23 @@ def find_offset(frame: Frame, samples: np.ndarray) -> float:
     return float(optimize.minimize_scalar(mismatch, bounds=bounds, options=options).x)
 
 
-def _correlate(frame: Frame, samples: np.ndarray) -> tuple[int, float]:
-    """The best lag within one repetition, and the received energy that matches there."""
-    power = _matched_power(frame, _spectrum(frame, samples, fft.next_fast_len(_span(frame))))
-    return int(power.argmax()) + MARGIN_SAMPLES, float(power.max())
+def _by_lag(frame: Frame, samples: np.ndarray) -> np.ndarray:
+    """The received energy that matches the preamble, at each lag within one repetition."""
+    return _matched_power(frame, _spectrum(frame, samples, fft.next_fast_len(_span(frame))))
+
+
+def _best_share(frame: Frame, samples: np.ndarray, power: np.ndarray) -> int:
+    """The start of the window with the largest share of matching `power`.
+
+    A spike in the payload can match more energy by chance than the whole preamble has.
+    """
+    running = np.append(0, (np.abs(samples[:, MARGIN_SAMPLES:]) ** 2).sum(0).cumsum(dtype=float))
+    energy = (running[PREAMBLE_SAMPLES:] - running[:-PREAMBLE_SAMPLES])[: len(power)]
+    # The floor is far above the transform's rounding, which a silent window would show as a match.
+    shares = power / (energy + 1e-9 * energy.max() + np.finfo(float).tiny)
+    if not shares.max() > _threshold(frame.tx):
+        raise FrameError("lost")
+    return int(shares.argmax()) + MARGIN_SAMPLES
 
 
 def _span(frame: Frame) -> int:

@@ -34,7 +34,7 @@ def test_the_bench_gives_what_its_twin_predicts(scheme, twin, tmp_path):
     assert run["provenance"]["kind"] == "simulated bench"
     assert accuracy["on_the_twin"] > 0.85
     assert accuracy["over_the_air"] == pytest.approx(accuracy["on_the_twin"], abs=0.02)
-    assert run["layer"]["bench_kernel_error_db"] < -15
+    assert run["layer"]["bench_kernel_error_db"] < -25
     assert run["schedule"]["carriers"] == 2
     assert "turns" in run["notes"][-1]
     assert 0.5 < bench["estimated_time_s"] / bench["time_s"] < 2
@@ -56,6 +56,9 @@ def test_a_converted_layer_goes_on_the_bench(twin):
     with hil.Bench(SMALL_BENCH, SWITCHED) as bench:
         layer.channel = hil.BenchChannel(bench, known)
         outputs = layer(images)
+        impulse = torch.zeros(1, 3, 28, 28)
+        impulse[..., 4, 4] = 1  # a spike that outweighs the frame's preamble
+        assert error_db(layer(impulse) - conv(0 * impulse), conv(impulse) - conv(0 * impulse)) < -15
     assert error_db(outputs, conv(images)) < -20
     outputs.sum().backward()  # it stops at the air, so fine-tuning moves only the receiver
     assert (layer.precoder.grad, bool(layer.combiner.grad.any())) == (None, True)

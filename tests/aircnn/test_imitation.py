@@ -93,7 +93,7 @@ def test_a_full_kernel_in_a_separable_scheme_reports_what_it_loses():
 
 
 def test_the_example_converts_a_layer_of_a_pretrained_resnet(capsys):
-    digital, over_the_air = runpy.run_path(str(EXAMPLE))["main"]("conv2d-mimo")
+    digital, over_the_air = runpy.run_path(str(EXAMPLE))["main"]()
     assert torch.equal(digital.argmax(1), over_the_air.argmax(1))
     assert -80 < error_db(over_the_air, digital) < -25
     assert "kernel error" in capsys.readouterr().out

@@ -80,6 +80,28 @@ def test_the_fast_form_has_the_literal_mean_and_covariance(scheme, dtype, link):
         assert (literal_covariance / scale).triu(1).abs().max() > 0.1
 
 
+@pytest.mark.parametrize("first", [0.0, 10.0])
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.float32])
+def test_every_image_of_a_large_batch_counts_towards_the_noise(first, dtype):
+    conv, channel = convolution("conv2d-miso", 3, 2, dtype=dtype), ricean_channel(p_max_db=-25)
+    layer = OtaConv2d.from_conv(conv, channel, steps=0)
+    images = draw(8, 3, 40, 40, dtype=dtype)
+    images[0] *= first
+    images[1:, 0] *= 3
+    clean = torch.conv2d(images, layer.kernel().unflatten(2, (3, 3)), conv.bias)
+    fast, literal = (error_db(layer.over(channel, images, form), clean) for form in (False, True))
+    assert fast == pytest.approx(literal, abs=0.3)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+def test_a_model_can_be_cast_and_can_view_the_outputs(dtype):
+    conv, images = convolution("conv2d-miso", 3, 4, dtype=torch.float32), draw(2, 3, 6, 6).real
+    model = nn.Sequential(OtaConv2d.from_conv(conv, ricean_channel(), steps=0), nn.ReLU()).to(dtype)
+    outputs = model(images.to(dtype).contiguous()).view(2, -1)
+    assert outputs.dtype == dtype
+    assert error_db(outputs.float(), conv(images).relu().flatten(1)) < -25
+
+
 @schemes
 def test_the_forms_have_one_gradient(scheme):
     channel = selective(4, 3, 2)
@@ -136,6 +158,8 @@ def test_the_schedule_gives_the_papers_tables_but_for_one_count(scheme, rx, row)
     schedule = Schedule(SCHEMES[scheme], 32, 64, 9, 9, rx, 32)
     assert tuple(schedule.printed_counts().values()) == row
     assert schedule.counts() == schedule.printed_counts() | {"carriers": 32}
+    channel = ricean_channel(rx)
+    assert OtaConv2d(32, 64, 3, channel.layout, scheme).counts(channel) == schedule.counts()
 
 
 @schemes
@@ -185,6 +209,11 @@ def test_silent_inputs_and_dead_filters_stay_finite(scheme):
     assert all(parameter.grad.isfinite().all() for parameter in layer.parameters())
 
 
+class Padded(nn.Conv2d):
+    def forward(self, images):
+        return super().forward(nn.functional.pad(images, (0, 1, 0, 1)))
+
+
 def test_bad_arguments_are_named():
     channel, conv = ricean_channel(), nn.Conv2d(2, 3, 3)
     layer = OtaConv2d.from_conv(conv, channel, steps=0)
@@ -203,6 +232,10 @@ def test_bad_arguments_are_named():
         "has no kernel yet": lambda: bare.over(channel, torch.ones(1, 2, 5, 5)),
         "TwinChannel": lambda: OtaConv2d.from_conv(conv, Spy(channel)),
         "the layer has rx 1": lambda: layer.over(ricean_channel(2), torch.ones(1, 2, 5, 5)),
+        "name the stride": lambda: OtaConv2d(2, 3, 3, 1),
+        "must be a torch tensor": lambda: layer.imitate(conv.weight, inputs=[1.0]),
+        "Padded has a forward": lambda: layer.from_conv(Padded(2, 3, 3), channel),
+        "inference_mode": torch.inference_mode()(lambda: layer.from_conv(conv, channel)),
         "do not divide": lambda: ricean_channel(surfaces=3),
     }.items():
         with pytest.raises(InputError, match=message):

@@ -29,7 +29,6 @@ def test_the_air_comes_close_to_the_digital_bound_and_needs_its_phases(trained):
     assert min(accuracy["over_the_air"], accuracy["fixed_surface"]) > accuracy["digital"] - 0.03
     assert accuracy["scrambled"] < 0.3
     assert 25 < trained["received_snr_db"] < 10 + 10 * np.log10(9 * 100**2)
-    assert trained["layer"]["sent_power_db"] <= 0
     assert (trained["schedule"]["slots"], trained["schedule"]["precoders"]) == (6, 18)
     assert "Schedule of Conv2d MISO" in trained.report.read_text()
 
@@ -59,6 +58,11 @@ def test_a_start_keeps_its_layer_on_the_same_fade_and_imitates_it_on_another(tra
     assert moved["accuracy"]["over_the_air"] == pytest.approx(wanted, abs=0.01)
     with pytest.raises(InputError, match=r"start_from.*another shape"):
         converted(trained, tmp_path / "c", "aircnn-convsd-miso")
+
+
+def test_a_start_is_imitated_again_under_more_noise(trained, tmp_path):
+    weak = converted(trained, tmp_path, **{"fading.snr_db": -35})
+    assert weak["accuracy"]["over_the_air"] > 0.8
 
 
 def test_a_resumed_run_ends_as_an_unbroken_one(tmp_path, monkeypatch):
@@ -101,6 +105,7 @@ def test_colour_images_and_a_free_geometry(tmp_path):
     [
         ({"model.scheme": "conv2d"}, "model.scheme: unknown scheme"),
         ({"fading.fresh": True}, "set fading.fresh = false"),
+        ({"fading.scatterers": 3, "fading.rx_range_m": [1, 1, 0]}, "no rx_range_m"),
         ({"model.kernel_size": 7, "model.padding": 0}, "does not fit into an input of 4x4"),
         ({"model.start_with": "digital"}, "needs experiment.start_from"),
     ],

@@ -23,16 +23,24 @@ def response_of(channel: Channel | Knows, states: States, schedule: Schedule) ->
 def sampled_moments(
     images: Tensor, window: Window, schedule: Schedule, uses: int = 2**14
 ) -> Tensor:
-    """The patches' moments, from evenly spaced images that give about so many `uses`."""
+    """The patches' moments: each tap's exact power, and the likeness of about so many `uses`."""
     rows, cols = window.output_size(*images.shape[2:])
-    some = images[:: max(1, len(images) * rows * cols // uses)]
-    return moments_of(in_parts(window.patches(some), schedule))
+    if (step := len(images) * rows * cols // uses) < 2 or len(images) == 1:
+        return moments_of(in_parts(window.patches(images), schedule))
+    squares = as_real(images.detach()).square()
+    some = images[squares.sum((1, 2, 3)).argsort(descending=True)[::step]]
+    moments = moments_of(in_parts(window.patches(some), schedule))
+    mean = squares.mean(0).unflatten(0, (images.shape[1], -1)).sum(1)
+    exact = in_parts(window.patches(mean[None]), schedule).mean(-1)
+    moments = moments + torch.diag_embed(_JITTER * exact + TINY)  # the sample may be silent
+    scale = (exact / moments.detach().diagonal(0, -2, -1).real).sqrt()
+    return moments * (scale[..., None] * scale[..., None, :])
 
 
 def fast(
     ends: Transceiver, window: Window, channel: Noisy, states: States, images: Tensor, uses: int
 ) -> Tensor:
-    """One convolution plus Gaussian noise, whose level comes from about `uses` of the patches."""
+    """One convolution plus Gaussian noise, whose level takes about `uses` of the patches."""
     kernel = ends.kernel(response_of(channel, states, ends.schedule))
     covariance = ends.covariance(channel, sampled_moments(images, window, ends.schedule, uses)) / 2
     real = not images.is_complex()

@@ -1,7 +1,10 @@
 """A convolution whose kernel is a precoder, the channel that surfaces set, and a combiner."""
 
 import math
-from typing import Self
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +12,7 @@ from torch import Tensor, nn
 from calibration.fitting.scoring import decibels
 from drivers.errors import InputError
 from drivers.layout import Layout
+from hil.channels.models import FadingChannel
 from hil.channels.seam import Channel, Noisy, model_of
 from hil.layers.conv import forms
 from hil.layers.conv.imitation import Imitation, Problem, dense, separated
@@ -58,9 +62,11 @@ class OtaConv2d(nn.Module):
         power_db: float = 0.0,
     ) -> None:
         super().__init__()
-        layout = air if isinstance(air, Layout) else air.layout
+        if not isinstance(layout := getattr(air, "layout", air), Layout):
+            raise InputError(f"the fourth argument is the channel, not {air!r}; name the stride")
         self.window = Window.of(kernel_size, stride, padding, dilation, padding_mode)
         self.in_channels, self.out_channels = in_channels, out_channels
+        zeros = partial(torch.zeros, dtype=torch.float32)
         sizes = (in_channels, out_channels, self.window.taps, layout.tx, layout.rx, layout.tones)
         plan = self.schedule = Schedule(Scheme.named(scheme), *sizes)
         if min(in_channels, out_channels) < 1 or not -100 <= power_db <= 0:
@@ -72,13 +78,13 @@ class OtaConv2d(nn.Module):
             raise InputError(f"{weights:,} precoder and combiner weights pass the limit of 2^25")
         self.power_db, self.complex = power_db, dtype.is_complex
         # Complex weights are kept as real pairs, which every optimiser takes.
-        self.precoder, self.combiner = (nn.Parameter(torch.zeros(*shape, 2)) for shape in shapes)
+        self.precoder, self.combiner = (nn.Parameter(zeros(*shape, 2)) for shape in shapes)
         pair = (2,) * self.complex
         self.pointwise = self.bias = None
         if plan.scheme.separable:
-            self.pointwise = nn.Parameter(torch.zeros(out_channels, in_channels, *pair))
+            self.pointwise = nn.Parameter(zeros(out_channels, in_channels, *pair))
         if bias:
-            self.bias = nn.Parameter(torch.zeros(out_channels, *pair))
+            self.bias = nn.Parameter(zeros(out_channels, *pair))
         self.surfaces = SurfaceWeights(layout, plan.states, continuous)
         square = (plan.states, plan.tones, plan.listeners, plan.listeners)
         self.register_buffer("equaliser", torch.zeros(square, dtype=torch.complex64))
@@ -122,6 +128,19 @@ class OtaConv2d(nn.Module):
         return layer.train(convolution.training)
 
     @property
+    def kernel_size(self) -> tuple[int, int]:
+        return self.window.size
+
+    @property
+    def stride(self) -> tuple[int, int]:
+        return self.window.stride
+
+    def counts(self, channel: Channel | None = None) -> dict[str, int]:
+        """The schedule's. A fading model is flat, so its one tone stands for every carrier."""
+        flat = isinstance(model_of(self._on(channel)), FadingChannel)
+        return (replace(self.schedule, tones=self.in_channels) if flat else self.schedule).counts()
+
+    @property
     def ends(self) -> Transceiver:
         """The precoders and combiners as they are applied."""
         precoder, combiner = map(torch.view_as_complex, (self.precoder, self.combiner))
@@ -143,6 +162,8 @@ class OtaConv2d(nn.Module):
         them, the noise is that for white inputs.
         """
         model, plan = self._model(channel), self.schedule
+        if steps < 0 or torch.is_inference_mode_enabled():
+            raise InputError("imitation needs steps from 0 up, and no torch.inference_mode()")
         wanted = kernel.detach().flatten(2)
         if wanted.shape != (shape := (self.out_channels, self.in_channels, plan.taps)):
             raise InputError(f"the kernel has shape {list(kernel.shape)}, and the layer {shape}")
@@ -214,7 +235,8 @@ class OtaConv2d(nn.Module):
             outputs = mixed(outputs, self._values(self.pointwise))
         if self.bias is not None:
             outputs = outputs + self._values(self.bias)[:, None, None]
-        return (outputs if inputs.ndim == 4 else outputs[0]).to(inputs.dtype)
+        outputs = (outputs if inputs.ndim == 4 else outputs[0]).to(inputs.dtype)
+        return outputs.contiguous() if inputs.is_contiguous() else outputs  # models call `view`
 
     def traffic(self, images: int, height: int, width: int) -> tuple[int, int]:
         """The states that a batch takes on a bench, and the channel uses under each."""
@@ -226,6 +248,20 @@ class OtaConv2d(nn.Module):
     def extra_repr(self) -> str:
         sizes = f"{self.in_channels}, {self.out_channels}, kernel_size={self.window.size}"
         return f"{sizes}, stride={self.window.stride}, scheme={self.schedule.scheme.name!r}"
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Follow a model to its device, but keep the types: a cast would drop imaginary parts."""
+
+        def moved(tensor: Tensor) -> Tensor:
+            probe = fn(tensor.new_empty(0, dtype=torch.float32))
+            cast = fn(tensor.new_empty(0, dtype=torch.float64)).dtype == probe.dtype
+            return tensor.to(probe.device) if cast else fn(tensor)
+
+        return super()._apply(moved, recurse)
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        self.imitation = None  # it described the weights that these replace
+        super()._load_from_state_dict(*args, **kwargs)
 
     def _values(self, weights: Tensor) -> Tensor:
         return torch.view_as_complex(weights) if self.complex else weights
@@ -245,11 +281,14 @@ class OtaConv2d(nn.Module):
         if inputs is None:
             white = torch.eye(self.schedule.taps).to(self.equaliser) * self.schedule.taps**0.5
             return moments_of(in_parts(white.expand(self.in_channels, -1, -1), self.schedule))
-        if not (inputs.isfinite().all() and inputs.any()):
+        images = self._checked(inputs)
+        if not (images.isfinite().all() and images.any()):
             raise InputError("the typical inputs must be finite, and not all zero")
-        return forms.sampled_moments(self._checked(inputs), self.window, self.schedule)
+        return forms.sampled_moments(images, self.window, self.schedule)
 
     def _checked(self, inputs: Tensor) -> Tensor:
+        if not isinstance(inputs, Tensor):
+            raise InputError(f"inputs must be a torch tensor, not {type(inputs).__name__}")
         fits = inputs.is_complex() if self.complex else inputs.is_floating_point()
         if (
             not (fits and inputs.ndim in (3, 4) and inputs.numel())

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Self
 
 import torch
@@ -44,9 +45,9 @@ def mixed(images: Tensor, weight: Tensor) -> Tensor:
 
 def _pair(value: int | tuple[int, ...], name: str, least: int) -> Pair:
     pair = tuple(value) if isinstance(value, tuple | list) else (value, value)
-    if len(pair) != 2 or not all(isinstance(side, int) and side >= least for side in pair):
+    if len(pair) != 2 or not all(isinstance(side, Integral) and side >= least for side in pair):
         raise InputError(f"{name} is one or two whole numbers from {least} up, not {value!r}")
-    return pair[0], pair[1]
+    return int(pair[0]), int(pair[1])
 
 
 @dataclass(frozen=True)

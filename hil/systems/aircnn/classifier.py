@@ -3,14 +3,16 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
+from calibration.fading import FadingSettings
 from drivers.errors import InputError
 from drivers.layout import Layout
 from hil.channels.models import Wire
-from hil.channels.seam import Channel
+from hil.channels.seam import Channel, model_of
 from hil.data.sets import Task
 from hil.layers.conv import OtaConv2d
 from hil.layers.conv.window import as_real
@@ -22,6 +24,7 @@ from hil.systems.base import System
 MAX_HEAD_WEIGHTS = 2**26
 _TYPICAL_SAMPLES = 128
 _SAME_KERNEL_DB = -30.0
+_SAME_NOISE_DB = 1.0
 _OF_THIS_RUN = ("quantiser.table", "trained_on", "imitation")
 
 
@@ -38,6 +41,7 @@ class AirCnn(System):
     )
     typical: Tensor  # some training images
     imitation: Tensor  # the fields of `Imitation`, or NaN if the layer imitated no trained kernel
+    noise_db: Tensor  # the layer's, on the model that it was trained on
 
     def __init__(
         self, settings: AirCnnSettings, layout: Layout, task: Task, continuous: bool = False
@@ -48,6 +52,7 @@ class AirCnn(System):
             raise InputError(f"AirCNN takes images, not samples of shape {list(typical.shape[1:])}")
         self.register_buffer("typical", typical, persistent=False)
         self.register_buffer("imitation", torch.full((2,), torch.nan))
+        self.register_buffer("noise_db", torch.tensor(torch.nan))
         self._size = math.ceil(typical.shape[-2] / 2), math.ceil(typical.shape[-1] / 2)
         # The layer's draws depend on the antennas, and the digital weights must not.
         with torch.random.fork_rng(devices=()):
@@ -73,6 +78,17 @@ class AirCnn(System):
         self.remember_data(task)
         self._inherited = False
         self._found = Findings()
+
+    def require(self, fading: FadingSettings | None, folder: Path) -> None:
+        if not fading:
+            return
+        if stored := fading.channels(folder):
+            if stored.sizes["n"] > 1:
+                raise InputError("a kernel holds for one channel: give a channels_file of one")
+        elif fading.fresh or fading.rx_range_m:
+            raise InputError(
+                "a kernel holds for one channel: set fading.fresh = false, and no rx_range_m"
+            )
 
     def forward(self, inputs: Tensor, channel: Channel) -> Tensor:
         sent = self.front(inputs)
@@ -102,7 +118,7 @@ class AirCnn(System):
 
     @torch.no_grad()
     def prepare(self, channel: Channel) -> None:
-        """Give the layer the kernel of `digital`, unless it already makes that on `channel`."""
+        """Give the layer the kernel of `digital`, unless it was trained for just this `channel`."""
         if self.settings.start_with == "digital" and not self._inherited:
             raise InputError("model.start_with needs experiment.start_from, the run to start from")
         kernel = self.digital.kernel()
@@ -110,6 +126,7 @@ class AirCnn(System):
             self._inherited
             and self.layer.equaliser.any()
             and findings.error_db(self.layer.kernel(channel), kernel) < _SAME_KERNEL_DB
+            and abs(self.layer.noise_db(channel) - self.noise_db) < _SAME_NOISE_DB
         ):
             return
         steps = self.settings.imitation_steps * self._inherited
@@ -122,6 +139,8 @@ class AirCnn(System):
         self.digital.weight.copy_(torch.view_as_real(self.layer.air_kernel(channel)))
         if self.digital.pointwise is not None and self.layer.pointwise is not None:
             self.digital.pointwise.copy_(self.layer.pointwise)
+        if model_of(channel):
+            self.noise_db.fill_(self.layer.noise_db(channel))
 
     @torch.no_grad()
     def meet(self, channel: Channel) -> None:

@@ -1,6 +1,5 @@
 """What a run reports of the layer: its schedule, the received SNR, and the kernel's error."""
 
-from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
@@ -42,11 +41,10 @@ def measured(
         figures["bench_kernel_error_db"] = error_db(layer.kernel(channel), trained)
     else:
         figures["noise_db"] = layer.noise_db(channel, inputs)
-        schedule = replace(schedule, tones=schedule.in_channels)  # flat, so its tone is every one
     if imitation.isfinite().all():
         names = ("imitation_kernel_error_db", "imitation_noise_db")
         figures |= dict(zip(names, imitation.tolist(), strict=True))
-    counts, printed = schedule.counts(), schedule.printed_counts()
+    counts, printed = layer.counts(channel), schedule.printed_counts()
     found: dict[str, Any] = {"layer": figures, "schedule": counts}
     if channel.noise_power > 0:
         power = float(ends.received_power(response, moments))
