@@ -127,6 +127,11 @@ def read_table(path: Path, is_header: Callable[[Sequence[str]], bool], expected:
                 columns = [column_name(cell) for cell in cells]
                 if is_header(columns):
                     return _body(path, columns, separator, lines, index + 1)
+        # Spaces come last, since any title has them. NumPy's savetxt marks its header with "#".
+        for index, line in enumerate(lines[:_HEADER_WITHIN_LINES]):
+            columns = [column_name(cell) for cell in line.removeprefix("#").split()]
+            if not set(line) & set(_SEPARATORS) and columns and is_header(columns):
+                return _body(path, columns, " ", lines, index + 1)
     except csv.Error as error:
         raise InputError(f"{path}: not a readable table ({error})") from error
     raise InputError(f"{path}: found no header row with {expected} (the file must be UTF-8 text)")

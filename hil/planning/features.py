@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from drivers.delimited import read_table
+from drivers.delimited import Table, read_table
 from drivers.errors import InputError
 from drivers.progress import log
 from drivers.seeds import stream
@@ -23,8 +23,12 @@ from hil.planning.settings import MAX_FEATURES
 
 TABLE_VIEWS = 64  # more views are taken to gain nothing
 _LABELS = ("label", "labels", "class", "classes", "category", "target", "y")
-_NOT_FEATURES = ("", "unnamed_0", "index", "id", "row", "sample", "file", "filename", "path")
-_NUMBER = re.compile(r"\W*\d")
+_NOT_FEATURES = re.compile(
+    r"|#|unnamed_0|no|nr|row|sample|time|timestamp|fold|split|(.*_)?(id|idx|index|file|filename|path)"
+)
+_NUMBER = re.compile(r"\W?[\d.,]*\d(\.|e[+-]?\d+)?(\s*(?<!\.)[a-z%°]+)?", re.IGNORECASE)
+_CHANCE_ROWS = 20  # from so many, no feature steps evenly, or follows the label, by chance
+_FEW_LEVELS = 8
 _ROUNDS = 20_000
 _VALUES_AT_ONCE = 2**21
 _REACHES = (1.0, 1.5, 2.0, 2.5, 3.0, 4.0, 6.0, np.inf)  # standard deviations
@@ -64,7 +68,11 @@ class OwnFeatures:
         digests = np.array([hashlib.sha256(row.tobytes()).digest() for row in values])
         order = np.lexsort((digests, labels))
         values, labels, digests = values[order], labels[order], digests[order]
-        odd = np.append(0, (digests[1:] != digests[:-1]).cumsum()) % 2 == 1
+        places = np.append(0, (digests[1:] != digests[:-1]).cumsum())
+        # Features of few levels give equal rows by chance, and those are samples, not copies.
+        levels = 1 + np.count_nonzero(np.diff(np.sort(values, axis=0), axis=0), axis=0).max()
+        by_chance = levels <= max(_FEW_LEVELS, places[-1] / 2) and places[-1] < 0.9 * len(values)
+        odd = (np.arange(len(values)) if by_chance else places) % 2 == 1
         return cls(values, labels, (odd, ~odd))
 
     def accuracy(self, mode: Mode, bits: int, most: int) -> np.ndarray:
@@ -104,21 +112,39 @@ def _read_rows(path: Path) -> Labelled:
     named = [name for name in _LABELS[:-1] if name in table.columns] or ["y"]
     if len(named) > 1:
         raise InputError(f"{path}: both {named[0]} and {named[1]} could hold the labels; drop one")
-
-    def is_remark(name: str) -> bool:
-        return name not in named and not any(map(_NUMBER.match, table.text(name)))
-
-    if left_out := [name for name in table.columns if name in _NOT_FEATURES or is_remark(name)]:
+    if named == ["y"] and {"x", "z"} <= set(table.columns):
+        raise InputError(f"{path}: y seems to be an axis; name the column of the classes `label`")
+    labels, found = _labels(table, named[0]), {}
+    for name in table.columns:
+        text = name in named or _NOT_FEATURES.fullmatch(name)
+        if not text and any(map(_NUMBER.fullmatch, table.text(name))):
+            found[name] = table.numbers(name)
+    found = {name: column for name, column in found.items() if not _gives_away(column, labels)}
+    if left_out := [name for name in table.columns if name not in (*found, *named)]:
         log.warning("Left out the columns %s, which are not features", left_out)
-    columns = [name for name in table.columns if name not in (*left_out, *named)]
-    if not 1 <= len(columns) <= MAX_FEATURES:
-        raise InputError(f"{path}: needs 1 to {MAX_FEATURES:,} features, and has {len(columns):,}")
-    names = [unicodedata.normalize("NFKC", name) for name in table.text(named[0])]
+    if not 1 <= len(found) <= MAX_FEATURES:
+        raise InputError(f"{path}: needs 1 to {MAX_FEATURES:,} features, and has {len(found):,}")
+    return Labelled(np.stack(list(found.values()), axis=1), labels)
+
+
+def _labels(table: Table, column: str) -> np.ndarray:
+    names = [unicodedata.normalize("NFKC", name) for name in table.text(column)]
     names = [" ".join(name.casefold().split()) for name in names]
     if "" in names:
-        raise InputError(f"{table.place(names.index(''))}: the {named[0]} is empty")
+        raise InputError(f"{table.place(names.index(''))}: the {column} is empty")
     try:
-        labels = np.array([name.replace(",", ".") for name in names], float)
+        return np.array([name.replace(",", ".") for name in names], float)
     except ValueError:
-        labels = np.array(names)
-    return Labelled(np.stack([table.numbers(name) for name in columns], axis=1), labels)
+        return np.array(names)
+
+
+def _gives_away(column: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether it counts the rows in even steps, which may be sorted by class, or is the label."""
+    if len(column) < _CHANCE_ROWS:
+        return False
+    steps = np.diff(column)
+    first, classes = np.unique(labels, return_index=True, return_inverse=True)[1:]
+    is_label = (
+        len(set(column[first])) == len(first) > 1 and (column == column[first][classes]).all()
+    )
+    return bool(is_label or (steps[0] and np.allclose(steps, steps[0], rtol=0.5, atol=0)))

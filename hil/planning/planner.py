@@ -19,6 +19,7 @@ from hil.planning.settings import PlanSettings
 from hil.planning.surrogates import Surrogate
 
 RULES = ("best", "surrogate", "urllc", "shannon")
+_ENOUGH_SAMPLES = 500
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,11 @@ def plan(
 def _own(features: Any, labels: ArrayLike | None) -> OwnFeatures | None:
     if labels is not None:
         with naming("features"):
-            return OwnFeatures.of([Labelled(np.asarray(features), np.asarray(labels))])
+            try:
+                given = Labelled(np.asarray(features), np.asarray(labels))
+            except ValueError as error:
+                raise InputError("every sample must have the same number of values") from error
+            return OwnFeatures.of([given])
     if isinstance(features, str | Path):
         try:
             float(str(features))
@@ -166,7 +171,9 @@ def _plan(settings: PlanSettings, own: OwnFeatures | None) -> PacketPlan:
         "bound": expected(accuracy_bound(classes, gain, most), mode, views, success),
         "surrogate": surrogate.accuracy(lengths),
     }
-    source = f"{len(own.values):,} samples of your features" if own else "a Gaussian mixture"
+    source = "a Gaussian mixture"
+    if own:
+        source = f"{len(own.values):,} samples of {settings.features} features in {classes} classes"
     return PacketPlan(
         settings,
         best,
@@ -190,6 +197,12 @@ def _notes(
             f"which leave them uncertain by about {100 / tested**0.5:.1f} points. The bound and "
             "the surrogate are those of a Gaussian mixture fitted to the features."
         )
+        if (each := len(own.values) // settings.classes) < _ENOUGH_SAMPLES:
+            yield (
+                f"With {each} samples a class, the classifier is poorly fitted, and pooled views "
+                "repeat samples. The accuracies err low, by more than that, and the best length "
+                f"may be another: give {_ENOUGH_SAMPLES} a class or more."
+            )
     else:
         yield "The mixture's accuracy takes quantisation to cost nothing, as the paper does."
     if own and best.views >= TABLE_VIEWS:

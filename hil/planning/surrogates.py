@@ -20,7 +20,7 @@ def _log_sigmoid(x: ArrayLike) -> np.ndarray:
 class Surrogate:
     """The surrogate of `budget`'s mode, for packets of `bits` at the ratio `snr`.
 
-    It knows nothing of whole views or of `max_views`. One slot's overhead shortens its deadline.
+    It knows nothing of whole views or of `max_views`. Each slot pays for its pilots and switching.
     """
 
     budget: Budget
@@ -44,7 +44,9 @@ class Surrogate:
         """The logarithm of equation 28 or 38, within the domain."""
         arrives = _log_sigmoid(self._psi_t(length))
         if self.budget.mode == "multi-view":
-            slots = (self._uses - self._sensing_uses) / np.asarray(length)
+            slots = (self._uses + self._overhead - self._sensing_uses) / np.add(
+                length, self._overhead
+            )
             return np.log(slots * self.activation) + arrives
         lead = 1 / self.classes - np.exp(_log_sigmoid(-self._psi_i(length)))
         with np.errstate(divide="ignore"):
@@ -66,6 +68,8 @@ class Surrogate:
         if self.longest <= 1:
             return 1
         multi_view = self.budget.mode == "multi-view"
+        if multi_view and self._overhead:  # Proposition 3 has none
+            return 1 + int(self.log_objective(np.arange(1, self.longest + 1)).argmax())
         peak = self._proposition_3() if multi_view else crossing(self._slope, 1, self.longest)
         nearest = np.clip([math.floor(peak), math.ceil(peak)], 1, self.longest)
         return int(nearest[self.log_objective(nearest).argmax()])
@@ -97,9 +101,14 @@ class Surrogate:
 
     @property
     def _uses(self) -> float:
+        """Within the deadline, after one slot's overhead."""
         budget = self.budget
         free_s = budget.deadline_s - budget.sync_s - budget.switch_s
         return float(free_s * budget.rate_hz - budget.pilots)
+
+    @property
+    def _overhead(self) -> float:
+        return float(self.budget.switch_s * self.budget.rate_hz + self.budget.pilots)
 
     @property
     def _sensing_uses(self) -> float:

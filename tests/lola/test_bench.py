@@ -59,6 +59,7 @@ def test_the_plan_from_measurements_is_within_a_point_of_trying_every_length(who
     assert whole["accuracy"]["brute_force"] == best > 0.9
     assert tried[whole["packet_length"]]["accuracy"] >= best - 0.01
     assert whole["accuracy"]["over_the_air"] > whole["accuracy"]["shannon"] + 0.05
+    assert whole["accuracy"]["measured"] > whole["accuracy"]["theory_best"] + 0.02
 
 
 def test_focusing_beats_random_patterns(whole):
@@ -91,6 +92,19 @@ def test_a_fast_board_switches_in_each_slot_and_pays_for_it(twin, tmp_path):
     assert fast["air_time_ms"]["surface_switching"] == pytest.approx(0.006 * fast["views"])
     assert fast["air_time_ms"]["total"] <= 0.6
     assert fast["accuracy"]["over_the_air"] > 0.9
+
+
+def test_a_switching_time_that_the_board_cannot_keep_is_called_out(twin, tmp_path):
+    wished = {"model.patterns": "each", "model.switch_ms": 0.001, "training.epochs": 0}
+    notes = " ".join(run(twin, tmp_path, BRIEF | wished, report=False)["notes"])
+    assert "cannot meet the deadline: its surface takes 7 ms" in notes
+    assert "a port stands for several" in notes
+
+
+def test_a_length_that_switching_leaves_no_time_for_is_refused(twin, tmp_path):
+    long = {"model.patterns": "each", "model.packet_length": 54, "training.epochs": 0}
+    with pytest.raises(RunError, match="leaves no time"):
+        run(twin, tmp_path, BRIEF | FAST_BOARD | long)
 
 
 def test_a_slow_board_cannot_be_made_to_switch(twin, tmp_path):

@@ -130,6 +130,7 @@ def test_each_sensor_gets_its_own_pattern_only_where_switching_pays(tmp_path):
         ({"model.packet_length": "shanon"}, None, "did you mean 'shannon'"),
         ({"model.code": "polar"}, None, "needs pilots"),
         (CODED | {"model.features": 300}, None, "20 to 1,013 bits"),
+        ({"model.power_limit_db": 0, "fading.fresh": True}, None, "invert nothing"),
         ({}, SMALL_BENCH, "a bench sends real packets"),
         (CODED | {"model.bandwidth_khz": 200}, SMALL_BENCH, "drop model.bandwidth_khz"),
         (CODED | {"model.packet_length": 41}, SMALL_BENCH, "in steps of 2"),

@@ -152,6 +152,21 @@ def test_own_features_pay_for_quantisation_and_get_no_credit_for_noise():
     assert plan.best.accuracy < 0.17
 
 
+def test_equal_rows_of_a_binary_feature_are_samples_and_no_copies():
+    labels = np.arange(2000) % 2
+    feature = labels ^ (np.random.default_rng(0).random(2000) < 0.2)
+    plan = hil.plan(features=feature[:, None], labels=labels, max_views=1, snr_db=30)
+    assert plan.best.accuracy == pytest.approx(0.8, abs=0.03)
+
+
+def test_the_surrogate_pays_for_the_pilots_of_every_slot():
+    plan = hil.plan(pilots=30, snr_db=15, deadline_ms=2.02)  # four slots of 30 + 18 uses
+    at = {name: column[17] for name, column in plan.curve.items()}
+    assert at["views"] == 4
+    assert at["surrogate"] == pytest.approx(at["bound"], abs=0.02)
+    assert plan.surrogate.packet_length == 1 + plan.curve["surrogate"].argmax()
+
+
 def test_files_as_users_save_them_give_one_plan(tmp_path):
     values, labels = draws(BlockMixture.of(3, 4), 120)
     values = values.round(2)
@@ -163,6 +178,16 @@ def test_files_as_users_save_them_give_one_plan(tmp_path):
         "\n".join(",".join([*row[::-1], "remark"]) for row in [header, *rows]),
         "My run\n\n" + "\n\n".join(map(";".join, [header, *rows])).replace(".", ","),
         "\n".join(f"{i or ''}\t" + "\t".join(row) for i, row in enumerate([header, *rows])),
+        "# " + "\n".join(map("  ".join, [header, *rows])),
+        "\n".join(
+            [",".join(["sample_id", "tick", "kind", "image", *header])]
+            + [
+                ",".join(
+                    [str(7 * i % 120), str(i / 10), str(5 + int(row[-1])), f"{i:04}.png", *row]
+                )
+                for i, row in enumerate(sorted(rows, key=lambda row: row[-1]))
+            ]
+        ),
     ]
     for number, text in enumerate(texts):
         (path := tmp_path / f"{number}.csv").write_text(text + "\n")
@@ -178,6 +203,7 @@ def test_files_as_users_save_them_give_one_plan(tmp_path):
         ("1,2,0\n3,4,1\n", "a column named label"),
         ("a,label\n1,x\n2,\n", "line 3: the label is empty"),
         ("a,label\n1,x\nn/a,y\n", "line 3: a is 'n/a'"),
+        ("x,y,z,activity\n1,2,3,walk\n", "y seems to be an axis"),
         ("a,label,class\n1,x,x\n", "both label and class"),
         ("a,label\n1,x\n2,x\n", "2 to 1,000 classes"),
     ],

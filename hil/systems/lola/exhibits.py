@@ -81,7 +81,7 @@ def findings(surveys: Surveys, length: int, timing: Timing) -> Findings:
     if focused.errors:
         tables["Packet errors, focused"] = _error_rows(figures["packet_errors"]["focused"])
     charts = [*_error_charts(figures["packet_errors"]), *_accuracy_charts(surveys)]
-    return Findings(figures, tables, charts, list(_notes(surveys, timing)))
+    return Findings(figures, tables, charts, list(_notes(surveys, length, timing)))
 
 
 def _rules(survey: Survey) -> dict[str, dict[str, Any]]:
@@ -209,7 +209,7 @@ def _accuracy_charts(surveys: Surveys) -> Iterator[Chart]:
         yield Chart(f"Accuracy against packet length, {name}", LENGTH_AXIS, "accuracy (%)", lines)
 
 
-def _notes(surveys: Surveys, timing: Timing) -> Iterator[str]:
+def _notes(surveys: Surveys, length: int, timing: Timing) -> Iterator[str]:
     focused = surveys["focused"]
     uplink, settings = focused.uplink, focused.uplink.settings
     if not uplink.code:
@@ -224,6 +224,26 @@ def _notes(surveys: Surveys, timing: Timing) -> Iterator[str]:
             "The deadline counts sensing and air time. The host sends many rounds in one burst, "
             "and its own time is listed apart. The figure on the twin is by theory."
         )
+        yield (
+            "The frame's preamble, which all sensors share, and the sounding that gives each "
+            "channel's shape over the tones go at the bench's full power. The sounding is outside "
+            "the deadline. A packet's gain and phase come from its own pilots."
+        )
+        if (
+            uplink.aim.name == "each"
+            and timing.switch_s
+            and uplink.budget.switch_s < timing.switch_s
+        ):
+            yield (
+                f"This bench cannot meet the deadline: its surface takes "
+                f"{float(timing.switch_s) * 1e3:.3g} ms to switch, and the air time assumes "
+                f"model.switch_ms = {settings.switch_ms:g}."
+            )
+        if (slots := uplink.budget.slots(focused.rounds.views(length))) > uplink.sensors:
+            yield (
+                f"The round has {slots} sensors, and the bench {uplink.sensors} transmit ports, so "
+                "a port stands for several. Set model.max_views to the sensors that you have."
+            )
     if "unfocused" in surveys:
         yield (
             "Unfocused stands for doing without the surface, which stays in place: it holds "

@@ -77,6 +77,11 @@ class Lola(System):
         return self._length(self._surveys["focused"])
 
     def require(self, fading: FadingSettings | None, folder: Path) -> None:
+        if self.settings.power_limit_db is not None and (not fading or fading.fresh):
+            raise InputError(
+                "model.power_limit_db is for the steady channel that inversion leaves; here the "
+                "sensors send at one power, and invert nothing"
+            )
         if fading:
             return
         if not self.code:
@@ -109,7 +114,8 @@ class Lola(System):
             if self.training and not isinstance(air, BenchChannel):
                 return self.network_loss(-1 - inputs.long())
             return self._focus_loss(channel).expand(len(inputs))
-        survey = self._focused(air) if isinstance(air, TwinChannel) else self._surveys["focused"]
+        forecast = isinstance(air, TwinChannel)
+        survey = self._best(self._focused(air)) if forecast else self._surveys["focused"]
         rounds, uplink = survey.rounds, survey.uplink
         if any(
             not s.response.equal(uplink.aim.states[n].response) for n, s in self.states().items()
@@ -133,13 +139,13 @@ class Lola(System):
     @torch.no_grad()
     def meet(self, channel: Channel) -> None:
         settings, air = self.settings, beneath(channel)
-        if isinstance(air, BenchChannel) and settings.switch_ms is None:
+        if isinstance(air, BenchChannel):
             self._switch_s = _switching_time_s(air)
-        focused = self._focused(air)
+        aims, main = self._focused(air), self.figure == "over_the_air"
+        for survey in aims if main or settings.packet_length == "measured" else ():
+            survey.measure(air)
+        focused = self._best(aims)
         self._surveys = {"focused": focused}
-        main = self.figure == "over_the_air"
-        if main or settings.packet_length == "measured":
-            focused.measure(air)
         if main and settings.trial_rounds:
             focused.race(air, settings.brute_force)
             if settings.unfocused_patterns:
@@ -203,8 +209,11 @@ class Lola(System):
             for name, state in self.states().items()
         }
 
-    def _focused(self, air: Channel) -> Survey:
-        """A pattern for each sensor, if switching to it in every slot pays; else the shared one."""
+    def _best(self, aims: list[Survey]) -> Survey:
+        return max(aims, key=lambda survey: survey.planned(self._length(survey)))
+
+    def _focused(self, air: Channel) -> list[Survey]:
+        """One pattern for all sensors and, if a slot has time to switch, one for each."""
         settings, ports, surveys = self.settings, np.arange(self.sensors)[None], []
         switch_s = self._switch_s
         if settings.switch_ms is not None:
@@ -214,14 +223,15 @@ class Lola(System):
             surveys.append(self._survey(Aim("shared", self._held(), 0 * ports), self.budget, air))
         if forced or (self.states.count > 1 and switch_s is not None):
             budget = replace(self.budget, switch_s=switch_s or Fraction())
-            if lengths_of(budget, self.code):
+            lengths, asked = lengths_of(budget, self.code), settings.packet_length
+            if asked in lengths if isinstance(asked, int) else lengths:
                 surveys.append(self._survey(Aim("each", self._held(), 1 + ports), budget, air))
             elif forced:
                 raise RunError(
                     f"the surface takes {float(budget.switch_s) * 1e3:.3g} ms to switch, which "
-                    "leaves no time for a packet; set model.patterns to auto or shared"
+                    "leaves no time for the packet; set model.patterns to auto or shared"
                 )
-        return max(surveys, key=lambda survey: survey.rounds.expected(self._length(survey)))
+        return surveys
 
     def _survey(self, aim: Aim, budget: Budget, air: Channel) -> Survey:
         uplink = Uplink(self.settings, budget, self.code, aim, air)
