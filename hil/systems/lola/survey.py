@@ -44,8 +44,7 @@ class Survey:
         self._every = self.uplink.lengths
         self.lengths = list(self._every)
         if not thorough or len(self.lengths) > MAX_LENGTHS:
-            views = self.uplink.budget.views(np.array(self.lengths))
-            self.lengths = np.array(self.lengths)[np.diff(views, append=0) != 0].tolist()
+            self.lengths = self._longest()
         self.chosen = self._by_theory()
 
     @property
@@ -73,8 +72,8 @@ class Survey:
                     self.errors[length] = self._count(channel, length)
                     clean = 0 if self.errors[length].lost else clean + 1
                 tick()
-        # Lengths that lost nothing tie, and the longest of them is the safest.
-        self.chosen["measured"] = self._best(lengths)[-1]
+        # A shorter packet that brings no further view could win only by a lucky count.
+        self.chosen["measured"] = self._best(self._longest())[-1]
 
     def race(self, channel: Channel, brute_force: bool) -> None:
         """Run the same test rounds at each rule's length, and with `brute_force` at every other.
@@ -96,6 +95,11 @@ class Survey:
                 tick()
         if brute_force:
             self.chosen["brute_force"] = leader
+
+    def _longest(self) -> list[int]:
+        """For each number of views."""
+        lengths = np.array(self._every)
+        return lengths[np.diff(self.uplink.budget.views(lengths), append=0) != 0].tolist()
 
     def _rates(self, length: int) -> np.ndarray:
         if not self.errors:
