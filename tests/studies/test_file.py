@@ -129,6 +129,7 @@ def test_a_wrong_study_is_refused_before_any_trial(tmp_path, ran, tables, option
 def test_each_point_of_a_preset_is_an_experiment_of_its_own(name, scale, monkeypatch):
     def blank_images(name, _):
         images = np.zeros((20, *SHAPES.get(name, (28, 28))), np.uint8)
+        images[0] = 1  # a diffractive network needs two shades
         return [images, np.arange(20) % 10] * 2, 1.0, tuple("0123456789"), b""
 
     monkeypatch.setattr("hil.data.sets._built_in", blank_images)
