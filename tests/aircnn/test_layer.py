@@ -61,10 +61,10 @@ def test_the_fast_form_has_the_literal_mean_and_covariance(scheme, dtype, link):
     flat = link == "flat"
     channel = ricean_channel(4, cells=16, p_max_db=-5) if flat else selective(4, 3, 2, 0.05, -10)
     torch.manual_seed(1)
-    layer = OtaConv2d(3, 4, 3, channel, scheme, dtype=dtype, power_db=-2).eval()
+    layer = OtaConv2d(3, 4, 3, channel, scheme, dtype=dtype, power_db=-2).train(flat)
     # One patch, sent many times. Its channels differ in power, and its pixels are alike.
     patch = (draw(1, 3, 3, 3, dtype=dtype) + 1) * torch.tensor([0.3, 1, 3])[:, None, None]
-    count, moments = 20_000, []
+    count, moments = 40_000, []  # so many take their noise from the stock, in training
     with torch.no_grad():
         for literal in False, True:
             outputs = layer.over(channel, patch.expand(count, -1, -1, -1), literal).flatten(1)
@@ -78,6 +78,14 @@ def test_the_fast_form_has_the_literal_mean_and_covariance(scheme, dtype, link):
     assert ((covariance - literal_covariance) / scale).abs().max() < 4.5 * (4 / count) ** 0.5
     if scheme != "conv2d-miso":  # so noise that was merely white would fail
         assert (literal_covariance / scale).triu(1).abs().max() > 0.1
+
+
+def test_each_training_step_has_noise_of_its_own():
+    layer = OtaConv2d(2, 4, 3, ricean_channel(p_max_db=-20), bias=False)
+    images = draw(50, 2, 30, 30).real
+    clean = torch.conv2d(images, layer.kernel().unflatten(2, (3, 3)))
+    steps = torch.stack([(layer(images) - clean).detach().flatten() for _ in range(6)])
+    assert torch.corrcoef(steps).triu(1).abs().max() < 0.02
 
 
 @pytest.mark.parametrize("first", [0.0, 10.0])
@@ -114,6 +122,24 @@ def test_the_forms_have_one_gradient(scheme):
         for form in (False, True)
     )
     assert max(map(error_db, fast, literal)) < -50
+
+
+@pytest.mark.parametrize("scheme", ["conv2d-miso", "convsd-mimo"])
+def test_the_noise_has_the_gradient_of_its_finite_difference(scheme):
+    channel, images = ricean_channel(3, cells=16, p_max_db=-40), draw(4, 2, 9, 9).real
+    layer = OtaConv2d(2, 3, 3, channel, scheme)
+    layer.combiner.data *= 30  # the noise then outweighs the signal
+
+    def power():
+        channel.generator.manual_seed(0)
+        return torch.relu_(layer(images)).square().mean()
+
+    (slope,) = torch.autograd.grad(power(), layer.combiner)
+    step = 1e-3 * slope * layer.combiner.norm().detach() / slope.norm()
+    layer.combiner.data += step
+    above = power().item()
+    layer.combiner.data -= 2 * step
+    assert (above - power().item()) / 2 == pytest.approx(float((slope * step).sum()), rel=0.02)
 
 
 @schemes

@@ -6,6 +6,7 @@ from torch import Tensor
 from calibration.states import States, SurfaceState
 from drivers.errors import InputError
 from hil.channels.seam import Channel, Knows, Noisy
+from hil.layers.conv.noise import noised
 from hil.layers.conv.schedule import Schedule
 from hil.layers.conv.transceiver import TINY, Transceiver, by_carrier, in_parts, moments_of
 from hil.layers.conv.window import Window, as_complex, as_real, real_matrix
@@ -38,25 +39,31 @@ def sampled_moments(
 
 
 def fast(
-    ends: Transceiver, window: Window, channel: Noisy, states: States, images: Tensor, uses: int
+    ends: Transceiver,
+    window: Window,
+    channel: Noisy,
+    states: States,
+    images: Tensor,
+    training: bool,
 ) -> Tensor:
-    """One convolution plus Gaussian noise, whose level takes about `uses` of the patches."""
+    """One convolution plus Gaussian noise."""
     kernel = ends.kernel(response_of(channel, states, ends.schedule))
-    covariance = ends.covariance(channel, sampled_moments(images, window, ends.schedule, uses)) / 2
+    moments = sampled_moments(images, window, ends.schedule, 2**9 if training else 2**11)
+    covariance = ends.covariance(channel, moments) / 2
     real = not images.is_complex()
     clean = as_real(window.convolve(images, kernel.real if real else kernel)).permute(0, 2, 3, 1)
     pixels = clean.flatten(0, 2)
-    draws = torch.randn(pixels.shape, device=pixels.device, generator=channel.generator)
     if covariance.ndim == 1:
         spread = covariance.clamp_min(TINY).sqrt()
-        pixels = pixels + draws * (spread if real else spread.repeat_interleave(2))
+        spread = spread if real else spread.repeat_interleave(2)
     else:
         covariance = covariance.real if real else covariance
         jitter = _JITTER * covariance.diagonal().real.detach().sum() + TINY
         unit = torch.eye(len(covariance), device=pixels.device)
-        factor = torch.linalg.cholesky_ex(covariance + jitter * unit).L
-        pixels = pixels.addmm(draws, real_matrix(factor).T)
-    outputs = pixels.view(clean.shape).permute(0, 3, 1, 2)
+        spread = real_matrix(torch.linalg.cholesky_ex(covariance + jitter * unit).L).T
+    outputs = (
+        noised(pixels, spread, channel.generator, training).view(clean.shape).permute(0, 3, 1, 2)
+    )
     return outputs if real else as_complex(outputs)
 
 

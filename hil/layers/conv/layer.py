@@ -29,7 +29,6 @@ from hil.layers.surfaces import SurfaceWeights
 
 MAX_WEIGHTS = 2**25  # complex values in the precoders and combiners
 STEPS = 60
-_USES = {True: 2**9, False: 2**11}  # the patches that set the noise's level, by `training`
 
 Sides = int | tuple[int, ...]
 
@@ -226,9 +225,7 @@ class OtaConv2d(nn.Module):
                 raise InputError("the layer has no kernel yet; call imitate, or load its weights")
             self._has_kernel = True
         if (model := model_of(channel)) and not literal:
-            outputs = forms.fast(
-                self.ends, self.window, model, states, images, _USES[self.training]
-            )
+            outputs = forms.fast(self.ends, self.window, model, states, images, self.training)
         else:
             outputs = forms.literal(self.ends, self.window, channel, states, images)
         if self.pointwise is not None:
