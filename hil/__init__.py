@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from hil.channels.models import TwinChannel
     from hil.layers.conv import OtaConv2d, ricean_channel
     from hil.layers.linear import OtaLinear
-    from hil.loop.commands import calibrate, fit, infer, record_channels, run, train, verify
+    from hil.loop.commands import infer, run, train
+    from hil.loop.twin_commands import calibrate, fit, record_channels, verify
     from hil.planning.planner import plan
     from hil.planning.report import write_plan
     from hil.runs.folder import Run
@@ -51,10 +52,11 @@ __getattr__ = exports(
     TwinChannel="channels.models",
     calibrate_bench="sounding.campaign",
     plan="planning.planner",
-    record_channels="loop.commands",
+    record_channels="loop.twin_commands",
     sound="sounding.probes",
     sweep="studies.sweep",
     write_plan="planning.report",
     **dict.fromkeys(("OtaConv2d", "ricean_channel"), "layers.conv"),
-    **dict.fromkeys(("calibrate", "fit", "infer", "run", "train", "verify"), "loop.commands"),
+    **dict.fromkeys(("infer", "run", "train"), "loop.commands"),
+    **dict.fromkeys(("calibrate", "fit", "verify"), "loop.twin_commands"),
 )

@@ -1,0 +1,27 @@
+"""What every command does with its run folder."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+from calibration import twin as twin_files
+from calibration.twin import latest
+from hil.report.page import write_report
+from hil.runs.folder import Run
+from hil.runs.models import FILE_NAME as MODEL_FILE
+
+Folder = str | Path
+
+
+def origin(folder: Folder | None) -> dict[str, Any]:
+    """The stored twin and model that a run starts from, by their content."""
+    if folder is None:
+        return {"from": None}
+    files = (latest(folder, name) / name for name in (twin_files.FILE_NAME, MODEL_FILE))
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in files if path.is_file()))
+    return {"from": {"folder": str(folder), "sha256": digest.hexdigest()}}
+
+
+def reported(result: Run) -> Run:
+    write_report(result)
+    return result
