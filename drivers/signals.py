@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any
@@ -10,7 +10,16 @@ from typing import Any
 _TERMINATING = [
     getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)
 ]
+_continuing: list[Callable[[], None]] = []
 _guards: list[object] = []  # the blocks now under `exiting_on_termination`
+
+
+class Terminated(SystemExit):
+    """A signal ends the process. `name` is the signal's, such as "SIGTERM"."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(128 + number)
+        self.name = signal.Signals(number).name
 
 
 def _in_main_thread() -> bool:
@@ -19,7 +28,7 @@ def _in_main_thread() -> bool:
 
 
 def _leave(number: int, _: FrameType | None) -> None:
-    raise SystemExit(128 + number)
+    raise Terminated(number)
 
 
 def _swap(old: Any, new: Any) -> None:
@@ -30,7 +39,7 @@ def _swap(old: Any, new: Any) -> None:
 
 @contextmanager
 def exiting_on_termination() -> Iterator[None]:
-    """Turn the signals that would kill the process outright into `SystemExit`.
+    """Turn the signals that would kill the process outright into `Terminated`.
 
     Such blocks may end in any order and in any thread. The last to end restores the default.
     """
@@ -61,3 +70,15 @@ def deferring_signals() -> Iterator[None]:
             signal.signal(number, handler)
         if pending:
             signal.raise_signal(pending[0])
+
+
+@contextmanager
+def on_continuing(callback: Callable[[], None]) -> Iterator[None]:
+    """Call `callback` whenever the process is continued after a stop."""
+    _continuing.append(callback)
+    if hasattr(signal, "SIGCONT") and _in_main_thread():
+        signal.signal(signal.SIGCONT, lambda *_: [one() for one in _continuing])
+    try:
+        yield
+    finally:
+        _continuing.remove(callback)

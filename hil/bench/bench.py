@@ -24,7 +24,7 @@ from drivers.errors import DeviceError, InputError
 from drivers.layout import Codes, CodesLike, Layout
 from drivers.routes import require_facing
 from drivers.settings import naming, parse
-from drivers.signals import deferring_signals, exiting_on_termination
+from drivers.signals import deferring_signals, exiting_on_termination, on_continuing
 from drivers.specs import Side, antennas_by_channel
 from hil import config
 from hil.bench.file import DEVICE_TABLES, BenchFile
@@ -74,6 +74,9 @@ class Bench:
                 room.require_fit(self.layout)
         self.identities: dict[str, dict[str, str]] = {}
         self.writes = 0  # changes of surface state so far
+        # Rises whenever the process was stopped and continued. The emitters were muted meanwhile,
+        # so whatever was being measured must be sent and measured again.
+        self.interruptions = 0
         self._held: Codes = {}
         self._exit: ExitStack | None = None
         self._spent_s = self._opened_s = 0.0
@@ -83,6 +86,7 @@ class Bench:
             raise DeviceError(f"{self.name} is already open")
         self._exit = ExitStack()
         self._exit.enter_context(exiting_on_termination())
+        self._exit.enter_context(on_continuing(self._count_interruption))
         self._opened_s = self.clock.now_s()
         atexit.register(self.close)
         try:
@@ -184,6 +188,9 @@ class Bench:
             for device in self.devices.values():
                 if isinstance(device, Emitter):
                     muting.callback(device.mute)
+
+    def _count_interruption(self) -> None:
+        self.interruptions += 1
 
     def _changed(self, codes: Codes) -> Codes:
         return {
