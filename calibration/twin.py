@@ -8,37 +8,18 @@ from typing import Any
 
 import numpy as np
 import torch
-from pydantic import Field
 
 from calibration import models
 from calibration.measurements import Measurements, Phase
+from calibration.scores import Scores, from_version_1, refusal, varying_share
 from calibration.tensors import load_tensors, save_tensors
-from drivers.errors import InputError
-from drivers.layout import CodesLike, Layout
-from drivers.settings import Settings
+from drivers.errors import InputError, RunError
+from drivers.layout import Codes, CodesLike, Layout
 from drivers.stored import RECALIBRATION, TWIN_FILE
 
+__all__ = ["FILE_NAME", "Scores", "Twin", "latest", "load_twin"]
+
 FILE_NAME = TWIN_FILE
-
-
-class Scores(Settings):
-    """How good a twin is. Errors are against measurements, so they include the noise floor."""
-
-    model: str
-    probes: int  # distinct patterns, held-out ones included
-    held_out: int
-    nmse_db: float | None = None  # needs at least some phase
-    rmse_db: float | None = None  # of the power in dB, for a fit to power alone
-    median_error_db: float | None = None
-    noise_floor_db: float | None = None  # needs repeated probes
-    nominal_nmse_db: float | None = None  # needs the antennas' positions
-    outliers: int = 0
-    nmse_db_without_outliers: float | None = None
-    candidates: dict[str, float] = Field(default_factory=dict)  # validation error, dB
-    curve: tuple[tuple[int, float], ...] = ()  # probes, and validation error on one tone
-    stuck_cells: dict[str, list[tuple[int, int, int]]] = Field(default_factory=dict)
-    geometry: dict[str, dict[str, Any]] = Field(default_factory=dict)
-    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -48,6 +29,17 @@ class Twin:
     model: models.Model
     scores: Scores
     references: Measurements  # a few probes, taken again to anchor the twin at each opening
+    held_out: Codes | None = None  # a few patterns that tuned nothing, to score it on a bench
+
+    @property
+    def usable(self) -> bool:
+        """Whether it predicts held-out patterns better than their mean, by more than chance."""
+        return self.scores.usable
+
+    def require_usable(self) -> None:
+        """Raise a `RunError` with the cause and the next step, unless the twin is `usable`."""
+        if not self.usable:
+            raise RunError(refusal(self.scores, self.model.layout))
 
     @property
     def phase(self) -> Phase:
@@ -77,7 +69,8 @@ class Twin:
     @property
     def error_power(self) -> float:
         """The error of one response value."""
-        return self.level**2 * 10 ** (self.validation_db / 10)
+        varying_power = self.level**2 * varying_share(self.model, self.references)
+        return varying_power * 10 ** (self.validation_db / 10)
 
     @cached_property
     def layout(self) -> Layout:
@@ -119,16 +112,22 @@ class Twin:
             return self
         model = models.build(own, self.model.family, self.model.options)
         model.load_state_dict(self.model.state_dict())
-        codes = dict(zip(own.surfaces, self.references.codes.values(), strict=True))
-        references = replace(self.references, layout=own, codes=codes)
+
+        def renamed(codes: Codes) -> Codes:
+            return dict(zip(own.surfaces, codes.values(), strict=True))
+
         return Twin(
-            model.requires_grad_(False).to(self.model.scale.device), self.scores, references
+            model.requires_grad_(False).to(self.model.scale.device),
+            self.scores,
+            replace(self.references, layout=own, codes=renamed(self.references.codes)),
+            self.held_out and renamed(self.held_out),
         )
 
     def save(self, folder: Path) -> None:
         """Write the twin's file into `folder`."""
         tensors = {f"model/{name}": value for name, value in self.model.state_dict().items()}
         tensors |= {f"codes/{name}": torch.tensor(c) for name, c in self.references.codes.items()}
+        tensors |= {f"held_out/{n}": torch.tensor(c) for n, c in (self.held_out or {}).items()}
         tensors["references/response"] = torch.tensor(self.references.response)
         description = {
             "family": self.model.family,
@@ -159,4 +158,10 @@ def load_twin(folder: str | Path, device: str = "cpu") -> Twin:
     )
     model = models.build(references.layout, stored["family"], stored["options"])
     model.load_state_dict(groups["model"])
-    return Twin(model.requires_grad_(False).to(device), Scores(**stored["scores"]), references)
+    model.requires_grad_(False)
+    if stored["format_version"] == 1:
+        scores = from_version_1(stored["scores"], model, references)
+    else:
+        scores = Scores(**stored["scores"])
+    held_out = {name: codes.numpy() for name, codes in groups.get("held_out", {}).items()}
+    return Twin(model.to(device), scores, references, held_out or None)

@@ -11,7 +11,7 @@ from drivers.errors import InputError
 VERSIONS = {
     "measurements": 1,
     "journal": 1,
-    "twin": 1,
+    "twin": 2,
     "model": 1,
     "run": 1,
     "study": 1,
@@ -32,13 +32,13 @@ def header(kind: str) -> dict[str, Any]:
 
 
 def check_header(stored: Mapping[str, Any], kind: str, path: Path) -> None:
-    """Refuse a file of another kind, or of a later release."""
+    """Refuse a file of another kind, or of a later release. Its reader migrates an earlier one."""
     if stored.get("format") != f"metahil {kind}":
         raise InputError(f"{path}: not a metahil {kind} file")
-    if (version := stored.get("format_version")) != VERSIONS[kind]:
+    if (version := stored.get("format_version")) not in range(1, VERSIONS[kind] + 1):
         raise InputError(
-            f"{path}: format version {version}, but this release reads version {VERSIONS[kind]}; "
-            "upgrade metahil"
+            f"{path}: format version {version}, but this release reads up to version "
+            f"{VERSIONS[kind]}; upgrade metahil"
         )
 
 

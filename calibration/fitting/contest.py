@@ -13,7 +13,7 @@ from calibration.fitting.data import Data, Part, parts, robust_mean
 from calibration.fitting.descent import COUPLING, LINKS, Stage, descend
 from calibration.fitting.linear import fit_affine
 from calibration.fitting.recipes import MAX_FIELDS, ModelName, Recipe, batch_size, recipes
-from calibration.fitting.scoring import decibels, noise_floor_db
+from calibration.fitting.scoring import decibels, noise_floor_db, varying_power
 from calibration.measurements import Measurements
 from calibration.models import Affine, Model, Network
 from calibration.models.network import MAX_LEVELS_BY_STATE
@@ -50,8 +50,10 @@ class Contest:
         train = measurements.rows(part == Part.TRAIN)
         self.train = Data.of(train, device)
         self.validation = Data.of(measurements.rows(part == Part.VALIDATE), device)
-        self.both = Data.of(measurements.rows(part != Part.HELD_OUT), device)
-        self.floor_db = noise_floor_db(measurements.rows(part != Part.HELD_OUT))
+        both = measurements.rows(part != Part.HELD_OUT)
+        self.both = Data.of(both, device)
+        self.floor_db = noise_floor_db(both)
+        self._varying_power = varying_power(both.response, both.phase)
         if (
             len(train) * (cells := sum(s.layers * s.cells for s in self.layout.surfaces.values()))
             > MAX_AFFINE_VALUES
@@ -107,7 +109,8 @@ class Contest:
             starts.start_from_affine(model, self._affine, self.train, self.generator)
             if recipe.trial:
                 self.descend(model, recipe.trial, f"Trying {name}")
-            promising = self._error_db(model) < self._error_db(self._affine) - _PROMISING_DB
+            to_beat_db = min(self._error_db(self._affine), 0.0)  # the mean scores 0 dB
+            promising = self._error_db(model) < to_beat_db - _PROMISING_DB
             if recipe.stages and (promising or not recipe.trial or wanted == name):
                 self.descend(model, recipe.stages, f"Fitting {name}")
             self.enter(name, model, recipe)
@@ -174,7 +177,7 @@ class Contest:
 
     @torch.no_grad()
     def _error_db(self, model: Model) -> float:
-        error = robust_mean(self.validation.errors(model)) / self.both.level() ** 2
+        error = robust_mean(self.validation.errors(model)) / self._varying_power
         return decibels(error.nan_to_num(1e9).item())
 
     def _network(self, recipe: Recipe) -> Network:

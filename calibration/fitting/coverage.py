@@ -48,7 +48,7 @@ def coverage(measurements: Measurements, rank: int, fitted_patterns: int) -> Cov
         if (seen := len(np.unique(measurements.codes[name]))) < spec.levels:
             notes.append(f"{name} took {seen} of its {spec.levels} codes; the others are assumed.")
     if measurements.phase == "power":
-        notes.append("Fitted to power alone: the twin's magnitudes hold, and its phases do not.")
+        notes.append("Fitted to power alone: the twin predicts magnitudes, and not phases.")
     elif measurements.phase != "known":
         notes.append(f"The phase was unknown {measurements.phase}, and is so in the twin.")
     return Coverage(groups, not still and groups == cells and (stacked or rank >= cells), notes)

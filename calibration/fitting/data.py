@@ -85,7 +85,7 @@ class Data:
         return row_power(predicted - aligned(self.response, predicted, self.phase))
 
     def level(self) -> Tensor:
-        """The rms of the part of the response that the surfaces move."""
+        """About the rms by which the surfaces move the response: a model's scale, not a score's."""
         values = self.response if self.phase == "known" else self.response.abs() * 2
         return values.var(0, correction=0).mean().sqrt()
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from calibration.fitting import scoring
+from calibration.fitting import scoring, significance
 from calibration.fitting.contest import Contest
 from calibration.fitting.coverage import MIN_PATTERNS, require_enough
 from calibration.fitting.data import Part, outliers, parts, row_power
@@ -16,11 +16,13 @@ from calibration.measurements import Measurements
 from calibration.models import Model
 from calibration.twin import Scores, Twin
 from drivers.errors import InputError
+from drivers.layout import take
 from drivers.progress import quietly
 
 REFERENCE_PATTERNS = 16
 _SURVEY_EFFORT = 0.4
 _POOR_DB = -6.0
+_WORTH_CHARTING_DB = -1.0
 _STILL_GOOD_DB = 3.0  # an updated twin this close to its old error needs no fresh rival
 
 Curve = Sequence[tuple[int, float]]
@@ -53,18 +55,22 @@ def fit(
 
     `start` is an older twin of the same bench, which lets far fewer probes do. `curve` is the error
     against probes so far; without it, it is measured here on the first probes.
+    The twin is returned even if it is not `usable`, since its references can still anchor a bench.
     """
     require_enough(measurements)
     contest = None
+    if start is not None and not start.usable:
+        start = None
     if start is not None:
         contest, curve = _updated(measurements, start, seed, device), ()
     if contest is None or not _still_good(contest, start):
-        if curve is None:
-            sizes = survey_sizes(measurements.patterns)
-            firsts = (measurements.rows(measurements.pattern < size) for size in sizes)
-            curve = [(first.patterns, survey(first, model, seed, device)[0]) for first in firsts]
         earlier = contest.entries if contest else []
         contest = narrow = _on_one_tone(measurements, model, seed, device, 1.0)
+        if curve is None:
+            explains = narrow.best.error_db < _WORTH_CHARTING_DB
+            sizes = survey_sizes(measurements.patterns) if explains else []
+            firsts = (measurements.rows(measurements.pattern < size) for size in sizes)
+            curve = [(first.patterns, survey(first, model, seed, device)[0]) for first in firsts]
         curve = [*curve, (measurements.patterns, narrow.best.error_db)]
         if measurements.layout.tones > 1:
             contest = Contest(measurements, seed, device)
@@ -72,18 +78,18 @@ def fit(
             if narrow.best.recipe:
                 contest.enter_widened(narrow.best)
         contest.entries += earlier
-        tried = [*narrow.entries, *contest.entries]
-    else:
-        tried = contest.entries
     if not contest.entries:
         raise InputError(f"the {model} model cannot be fitted on this many tones and ports")
     winner = contest.best
     fitted = contest.finish(winner)
-    wrong = _outliers(fitted, measurements)
+    held = _is_held_out(measurements)
+    # An overfitted model's tiny training errors must not make every other probe an outlier.
+    wrong = _outliers(fitted, measurements, among=held)
     notes = contest.coverage.notes if start is None else []
     errors = _held_out_errors(fitted, measurements, wrong)
-    scored_db = errors.get("nmse_db_without_outliers", errors.get("nmse_db", winner.error_db))
-    if max(winner.error_db, scored_db) > _POOR_DB:
+    scored_db = errors.get("nmse_db_without_outliers", errors["nmse_db"])
+    usable = errors["p_value"] < significance.SIGNIFICANCE_LEVEL
+    if usable and max(winner.error_db, scored_db) > _POOR_DB:
         notes.append(
             "The twin explains little of how the response varies. The probes are too few or too "
             "noisy, or the surface does not move the channel."
@@ -93,15 +99,17 @@ def fit(
         model=winner.name,
         probes=measurements.patterns,
         noise_floor_db=scoring.noise_floor_db(measurements),
-        candidates={entry.name: entry.error_db for entry in tried},
+        candidates={entry.name: entry.error_db for entry in contest.entries},
         curve=tuple(curve or ()),
-        stuck_cells=scoring.stuck_cells(fitted, winner.error_db) if trusted else {},
+        stuck_cells=scoring.stuck_cells(fitted, winner.error_db) if trusted and usable else {},
         geometry=scoring.geometry(fitted),
         notes=tuple(notes),
         outliers=int(wrong.sum()),
         **errors,
     )
-    return Twin(fitted, scores, _references(measurements, wrong))
+    references = _references(fitted, measurements.rows(~held))
+    held_out = take(measurements.codes, _one_each(measurements, held & ~wrong)[:REFERENCE_PATTERNS])
+    return Twin(fitted, scores, references, held_out)
 
 
 def _leading_tone(measurements: Measurements) -> int:
@@ -138,40 +146,50 @@ def _is_held_out(measurements: Measurements) -> np.ndarray:
     return parts(measurements.patterns)[measurements.pattern] == Part.HELD_OUT
 
 
-def _outliers(model: Model, measurements: Measurements) -> np.ndarray:
+def _one_each(measurements: Measurements, chosen: np.ndarray) -> np.ndarray:
+    """The index of each pattern's first probe among those `chosen` `[n]`."""
+    index = np.flatnonzero(chosen)
+    return index[np.unique(measurements.pattern[index], return_index=True)[1]]
+
+
+def _outliers(model: Model, measurements: Measurements, among: np.ndarray) -> np.ndarray:
     predicted = model.predict(measurements.codes)
-    residual = scoring.comparable(measurements.response, predicted, measurements.phase) - predicted
-    errors, held = row_power(torch.tensor(residual)), torch.tensor(_is_held_out(measurements))
-    # An overfitted model's tiny training errors must not make every other probe an outlier.
-    return outliers(errors, row_power(torch.tensor(predicted)), held).numpy()
+    residual = scoring.residual(measurements.response, predicted, measurements.phase)
+    errors, power = row_power(torch.tensor(residual)), row_power(torch.tensor(predicted))
+    return outliers(errors, power, torch.tensor(among)).numpy()
 
 
 def _held_out_errors(model: Model, measurements: Measurements, wrong: np.ndarray) -> dict[str, Any]:
     held = _is_held_out(measurements)
     held_out, phase = measurements.rows(held), measurements.phase
     measured, predicted = held_out.response, model.predict(held_out.codes)
-    facts: dict[str, Any] = {"held_out": held_out.patterns}
+    sound = ~wrong[held]
+    tested = _one_each(held_out, sound)
+    values = significance.independent_values(
+        measurements.response[_one_each(measurements, ~wrong)], phase
+    )
+    facts: dict[str, Any] = {
+        "held_out": held_out.patterns,
+        "nmse_db": scoring.nmse_db(measured, predicted, phase),
+        "p_value": significance.p_value(measured[tested], predicted[tested], phase, values),
+        "nominal_nmse_db": scoring.nominal_nmse_db(measurements.rows(~held), held_out),
+    }
+    if not sound.all():
+        facts["nmse_db_without_outliers"] = scoring.nmse_db(
+            measured[sound], predicted[sound], phase
+        )
     if scoring.magnitudes_only(measured, phase):
         ratio = np.abs(predicted).clip(1e-30) / np.abs(measured).clip(1e-30)
         error_db = np.abs(20 * np.log10(ratio))
         facts["rmse_db"] = float(np.sqrt(np.mean(error_db**2)))
         facts["median_error_db"] = float(np.median(error_db))
-        return facts
-    facts["nmse_db"] = scoring.nmse_db(measured, predicted, phase)
-    facts["nominal_nmse_db"] = scoring.nominal_nmse_db(measurements.rows(~held), held_out)
-    if wrong[held].any():
-        sound = ~wrong[held]
-        facts["nmse_db_without_outliers"] = scoring.nmse_db(
-            measured[sound], predicted[sound], phase
-        )
     return facts
 
 
-def _references(measurements: Measurements, wrong: np.ndarray) -> Measurements:
-    """Patterns that are not faint, and held-out ones first, so that a check on them is fair."""
-    _, first = np.unique(measurements.pattern, return_index=True)
-    power = np.mean(np.abs(measurements.response[first]) ** 2, axis=(1, 2, 3))
-    order = np.lexsort(
-        (parts(len(first)) != Part.HELD_OUT, power < np.quantile(power, 0.25), wrong[first])
-    )
-    return replace(measurements.rows(first[order[:REFERENCE_PATTERNS]]), time_s=None, drift=None)
+def _references(model: Model, fitted: Measurements) -> Measurements:
+    """Patterns that are not faint or outliers. None is held out, as gains are fitted to them."""
+    every = np.ones(len(fitted), bool)
+    first = _one_each(fitted, every)
+    power = np.mean(np.abs(fitted.response[first]) ** 2, axis=(1, 2, 3))
+    order = np.lexsort((power < np.quantile(power, 0.25), _outliers(model, fitted, every)[first]))
+    return replace(fitted.rows(first[order[:REFERENCE_PATTERNS]]), time_s=None, drift=None)

@@ -16,6 +16,7 @@ from drivers.seeds import stream
 
 _STUCK_RANGE_DB = (-26.0, -15.0)  # against the influence of a cell's neighbours
 _INFLUENCE_PATTERNS = 64
+_MEAN_ROUNDS = 8
 
 
 def decibels(power_ratio: float) -> float:
@@ -27,20 +28,44 @@ def comparable(measured: np.ndarray, predicted: np.ndarray, phase: Phase) -> np.
     return aligned(torch.tensor(measured), torch.tensor(predicted), phase).numpy()
 
 
+def residual(measured: np.ndarray, predicted: np.ndarray, phase: Phase) -> np.ndarray:
+    """What `predicted` leaves of `measured`, once turned by the angles that are left open."""
+    return measured - comparable(np.broadcast_to(predicted, measured.shape), measured, phase)
+
+
+def mean_response(response: np.ndarray, phase: Phase) -> np.ndarray:
+    """The one response `[1, tones, rx, tx]` that is closest to all of `response` `[n, ...]`."""
+    if phase == "known":
+        return response.mean(0, keepdims=True)
+    if magnitudes_only(response, phase):
+        return np.abs(response).mean(0, keepdims=True).astype(response.dtype)
+    mean = response[[np.square(np.abs(response)).sum((1, 2, 3)).argmax()]]
+    for _ in range(_MEAN_ROUNDS):
+        mean = comparable(response, mean, phase).mean(0, keepdims=True)
+    return mean
+
+
+def about_mean(response: np.ndarray, phase: Phase) -> np.ndarray:
+    """The part of `response` `[n, tones, rx, tx]` that its mean does not predict."""
+    mean = mean_response(response, phase)
+    return comparable(response, mean, phase) - mean
+
+
+def varying_power(response: np.ndarray, phase: Phase) -> float:
+    """The error power of the mean, which is 0 dB on the scale of every score."""
+    return max(float(np.mean(np.abs(about_mean(response, phase)) ** 2)), 1e-30)
+
+
 def nmse_db(measured: np.ndarray, predicted: np.ndarray, phase: Phase = "known") -> float:
     """Error power over the power of `measured` `[n, ...]` about its mean over configurations."""
-    target = comparable(measured, predicted, phase)
-    return decibels(np.mean(np.abs(target - predicted) ** 2) / max(_spread(target, phase), 1e-30))
+    error_power = np.mean(np.abs(residual(measured, predicted, phase)) ** 2)
+    return decibels(error_power / varying_power(measured, phase))
 
 
 def magnitudes_only(response: np.ndarray, phase: Phase) -> bool:
     """Whether no two values of a probe in `response` `[n, tones, rx, tx]` share a known phase."""
     sharing = {"known": 2, "per capture": response[0].size, "per tone": response[0, 0].size}
     return sharing.get(phase, 1) == 1
-
-
-def _spread(response: np.ndarray, phase: Phase) -> float:
-    return float((np.abs(response) if magnitudes_only(response, phase) else response).var(0).mean())
 
 
 def noise_floor_db(measurements: Measurements) -> float | None:
@@ -54,7 +79,7 @@ def noise_floor_db(measurements: Measurements) -> float | None:
     errors = row_power(torch.tensor(comparable(response[again], earlier, phase) - earlier)) / 2
     weaker = row_power(torch.tensor(earlier)).minimum(row_power(torch.tensor(response[again])))
     scatter = float(errors[~outliers(errors, weaker)].mean().nan_to_num(float(errors.mean())))
-    return decibels(scatter / max(_spread(response[first], phase), 1e-30))
+    return decibels(scatter / varying_power(response[first], phase))
 
 
 def nominal_nmse_db(fitted: Measurements, held_out: Measurements) -> float | None:

@@ -99,7 +99,7 @@ def test_power_alone(static):
     twin = fit(replace(probes, response=np.abs(probes.response), phase="power"), "affine")
     codes, response = fresh(truth)
     assert np.median(np.abs(20 * np.log10(np.abs(twin.predict(codes) / response)))) < 0.1
-    assert twin.scores.nmse_db is None
+    assert twin.scores.nmse_db < -30
     assert twin.scores.rmse_db < 0.5
 
 

@@ -1,0 +1,119 @@
+"""What is known of a twin's accuracy, and the rule by which a twin is usable."""
+
+from typing import Any
+
+from pydantic import Field
+
+from calibration.fitting.scoring import decibels, magnitudes_only, nmse_db, varying_power
+from calibration.fitting.significance import (
+    SIGNIFICANCE_LEVEL,
+    independent_values,
+    pitman_morgan,
+)
+from calibration.measurements import Measurements
+from calibration.models import Model
+from drivers.layout import Layout
+from drivers.settings import Settings
+
+_NOISY_DB = -6.0
+_PROMISING_DB = -3.0
+_PROBES_A_CELL = 3
+
+
+class Scores(Settings):
+    """How good a twin is. Errors are against measurements, so they include the noise floor.
+
+    `nmse_db`, the floor, the candidates and the curve share one scale, on which the mean is 0 dB.
+    """
+
+    model: str
+    probes: int  # distinct patterns, held-out ones included
+    held_out: int
+    nmse_db: float | None = None  # of the magnitudes, for a fit to power alone
+    p_value: float | None = None  # against "no better than the mean"; None if nothing was fitted
+    rmse_db: float | None = None  # of the power in dB, for a fit to power alone
+    median_error_db: float | None = None
+    noise_floor_db: float | None = None  # needs repeated probes
+    nominal_nmse_db: float | None = None  # needs the antennas' positions
+    outliers: int = 0
+    nmse_db_without_outliers: float | None = None
+    candidates: dict[str, float] = Field(default_factory=dict)  # validation error on all tones, dB
+    curve: tuple[tuple[int, float], ...] = ()  # probes, and validation error on one tone
+    stuck_cells: dict[str, list[tuple[int, int, int]]] = Field(default_factory=dict)
+    geometry: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+    @property
+    def usable(self) -> bool:
+        """Whether the twin beats the mean by more than chance. A nominal model is not judged."""
+        return self.p_value is None or self.p_value < SIGNIFICANCE_LEVEL
+
+
+def refusal(scores: Scores, layout: Layout) -> str:
+    """Why a twin with these scores is not usable, and what to do next."""
+    return (
+        f"no usable twin: the {scores.model} model does not beat the mean response by more than "
+        f"chance (its error is {scores.nmse_db:+.1f} dB on {scores.held_out} held-out patterns, "
+        f"and the mean's is 0 dB). {_cause(scores, layout)}"
+    )
+
+
+def _cause(scores: Scores, layout: Layout) -> str:
+    specs = layout.surfaces.values()
+    cells = sum(spec.layers * spec.cells for spec in specs)
+    chained = any(spec.layers > 1 for spec in specs) or len(layout.routes) < len(specs)
+    if scores.nmse_db is not None and scores.nmse_db < _PROMISING_DB:
+        return f"So few patterns cannot show it: take at least {max(2 * scores.probes, 100):,}."
+    if scores.noise_floor_db is not None and scores.noise_floor_db > _NOISY_DB:
+        return (
+            "Repeats of one pattern differ almost as much as different patterns do: raise the "
+            "signal, keep the room still, and check the surface with `metahil doctor`."
+        )
+    if chained and all(name.startswith("affine") for name in scores.candidates):
+        return "An affine model cannot describe layers in series: fit again with the model `auto`."
+    if scores.probes < _PROBES_A_CELL * cells:
+        return (
+            f"{scores.probes:,} patterns are few for {cells:,} cells: take at least "
+            f"{_PROBES_A_CELL * cells:,}, and twice as many for power alone."
+        )
+    return (
+        "The readings do not follow the patterns: check that each reading belongs to its pattern, "
+        "and that the surface moves the channel (`metahil doctor`). If both hold, take more probes."
+    )
+
+
+def from_version_1(stored: dict[str, Any], model: Model, references: Measurements) -> Scores:
+    """The scores of a twin file of format version 1, on today's scale and with a p-value.
+
+    That version has no held-out probes to test, so the test is made from its stored error.
+    """
+    scores, phase = Scores(**stored), references.phase
+    candidates, curve, error_db = scores.candidates, scores.curve, scores.nmse_db
+    if references.layout.tones > 1:  # the others may have been scored on one tone
+        kept = (scores.model, "affine", "affine by state")
+        candidates = {name: value for name, value in candidates.items() if name in kept}
+    if phase != "known":
+        # Validation errors were divided by four times the variance of the magnitudes.
+        shift_db = -decibels(varying_share(model, references))
+        candidates = {name: value + shift_db for name, value in candidates.items()}
+        curve = tuple((probes, value + shift_db) for probes, value in curve)
+        # Either can flatter: one chose the model, and some references may have been fitted.
+        on_references_db = nmse_db(references.response, model.predict(references.codes), phase)
+        error_db = judged_db = max(candidates[scores.model], on_references_db)
+    elif (judged_db := scores.nmse_db_without_outliers or error_db) is None:
+        return scores
+    freedom = independent_values(references.response, phase) * (scores.held_out - 1)
+    changes = {"candidates": candidates, "curve": curve, "nmse_db": error_db}
+    return scores.model_copy(
+        update=changes | {"p_value": pitman_morgan(10 ** (judged_db / 10), freedom)}
+    )
+
+
+def varying_share(model: Model, references: Measurements) -> float:
+    """The power that 0 dB stands for, over the mean square of the model's `scale`."""
+    if references.phase == "known":
+        return 1.0
+    if magnitudes_only(references.response, references.phase):
+        return 0.25  # the scale is twice the magnitudes' standard deviation
+    scale_power = float(model.scale.abs().square().mean())
+    return varying_power(references.response, references.phase) / scale_power
