@@ -57,6 +57,7 @@ class Context:
     simulation: Simulation | None = None
     opening: str = ""  # seeds what is new each time a simulated bench opens
     room: Room | None = None  # stands in for a simulation's own room
+    on_interruption: Callable[[], None] = lambda: None  # for a device whose own host was stopped
 
 
 @runtime_checkable
@@ -75,7 +76,11 @@ class Device(Protocol):
 
 @runtime_checkable
 class Emitter(Protocol):
-    """A device that can radiate."""
+    """A device that can radiate.
+
+    The bench mutes it before Ctrl-Z stops the process. If it stays on between calls, name the
+    method that turns it on `transmit`: the bench repeats that call when the process continues.
+    """
 
     def mute(self) -> None:
         """Stop radiating until the next `transmit` or `sweep`."""

@@ -1,17 +1,35 @@
-"""Making sure that a signal ends a run through its clean-up, and cannot cut that clean-up short."""
+"""What signals do while devices are open.
 
+One that would kill the process ends it through its clean-up, and cannot cut that clean-up short.
+One that would stop it, such as Ctrl-Z, first lets the transmitters be muted.
+"""
+
+import os
 import signal
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
+
+def _numbers(*names: str) -> list[int]:
+    """Those of the named signals that this system has."""
+    return [getattr(signal, f"SIG{name}") for name in names if hasattr(signal, f"SIG{name}")]
+
+
+_USUAL = _numbers("INT", "TERM", "HUP", "QUIT", "BREAK")
+# Not the signals of a crash, such as SIGSEGV: the faulty instruction would run again for ever.
 _TERMINATING = [
-    getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)
+    *_USUAL,
+    *_numbers("ABRT", "ALRM", "PIPE", "POLL", "PROF", "PWR", "STKFLT", "SYS"),
+    *_numbers("USR1", "USR2", "VTALRM", "XCPU", "XFSZ"),
+    *range(getattr(signal, "SIGRTMIN", 1), getattr(signal, "SIGRTMAX", 0) + 1),
 ]
-_continuing: list[Callable[[], None]] = []
-_guards: list[object] = []  # the blocks now under `exiting_on_termination`
+_STOPPING = _numbers("TSTP", "TTIN", "TTOU")
+_TERMINAL_OUTPUT = _numbers("TTOU")
+_CONTINUING = _numbers("CONT")
 
 
 class Terminated(SystemExit):
@@ -19,7 +37,34 @@ class Terminated(SystemExit):
 
     def __init__(self, number: int) -> None:
         super().__init__(128 + number)
-        self.name = signal.Signals(number).name
+        self.number = number
+        names = {known.value: known.name for known in signal.Signals}
+        self.name = names.get(number, f"signal {number}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Terminated, (self.number,)
+
+
+@dataclass(frozen=True, eq=False)
+class _Listener:
+    process: int  # a forked child must leave its parent's devices alone
+    paused: Callable[[], AbstractContextManager[None]]
+    continued: Callable[[], None]
+
+
+@dataclass
+class _MainThread:
+    """What the main thread is holding back."""
+
+    deferred: list[int] | None = None  # a list while `deferring_signals` is in force
+    postponements: int = 0
+    stop: int | None = None  # the stop signal that has yet to take effect
+    ignores_output: bool = False
+
+
+_main = _MainThread()
+_guards: list[object] = []  # the blocks now under `exiting_on_termination`
+_listeners: list[_Listener] = []
 
 
 def _in_main_thread() -> bool:
@@ -27,14 +72,16 @@ def _in_main_thread() -> bool:
     return threading.current_thread() is threading.main_thread()
 
 
-def _leave(number: int, _: FrameType | None) -> None:
-    raise Terminated(number)
-
-
-def _swap(old: Any, new: Any) -> None:
-    for number in _TERMINATING:
-        if _in_main_thread() and signal.getsignal(number) == old:
+def _swap(numbers: Iterable[int], old: Any, new: Any) -> None:
+    for number in numbers if _in_main_thread() else ():
+        if signal.getsignal(number) == old:
             signal.signal(number, new)
+
+
+def _on_termination(number: int, _: FrameType | None) -> None:
+    if _main.deferred is None:
+        raise Terminated(number)
+    _main.deferred.append(number)
 
 
 @contextmanager
@@ -45,40 +92,115 @@ def exiting_on_termination() -> Iterator[None]:
     """
     _guards.append(guard := object())
     try:
-        _swap(signal.SIG_DFL, _leave)
+        _swap(_TERMINATING, signal.SIG_DFL, _on_termination)
         yield
     finally:
         _guards.remove(guard)
         if not _guards:
-            _swap(_leave, signal.SIG_DFL)
+            _swap(_TERMINATING, _on_termination, signal.SIG_DFL)
 
 
 @contextmanager
 def deferring_signals() -> Iterator[None]:
-    """Hold Ctrl-C and termination back until the block is over."""
+    """Hold Ctrl-C, termination and Ctrl-Z back until the block is over."""
+    if not _in_main_thread() or _main.deferred is not None:
+        yield
+        return
     pending: list[int] = []
     before = {}
-    try:
-        for number in [signal.SIGINT, *_TERMINATING] if _in_main_thread() else []:
-            # None is the handler of a host program, such as MATLAB, which cannot be put back.
-            if (handler := signal.getsignal(number)) not in (None, signal.SIG_IGN):
-                before[number] = handler
-                signal.signal(number, lambda number, _: pending.append(number))
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-        if pending:
-            signal.raise_signal(pending[0])
+    with postponing_stops():
+        try:
+            _main.deferred = pending
+            for number in _USUAL:
+                handler = signal.getsignal(number)
+                # None is the handler of a host program, such as MATLAB, which cannot be put back.
+                if handler not in (None, signal.SIG_IGN, _on_termination):
+                    before[number] = handler
+                    signal.signal(number, lambda number, _: pending.append(number))
+            yield
+        finally:
+            _main.deferred = None
+            for number, handler in before.items():
+                signal.signal(number, handler)
+            if pending:
+                signal.raise_signal(pending[0])
 
 
 @contextmanager
-def on_continuing(callback: Callable[[], None]) -> Iterator[None]:
-    """Call `callback` whenever the process is continued after a stop."""
-    _continuing.append(callback)
-    if hasattr(signal, "SIGCONT") and _in_main_thread():
-        signal.signal(signal.SIGCONT, lambda *_: [one() for one in _continuing])
+def handling_stops(
+    paused: Callable[[], AbstractContextManager[None]], continued: Callable[[], None]
+) -> Iterator[None]:
+    """On Ctrl-Z and its siblings, stop the process only inside a `paused()` block.
+
+    `continued` is called after any stop, also after SIGSTOP, which no process sees coming.
+    """
+    _listeners.append(listener := _Listener(os.getpid(), paused, continued))
+    try:
+        _swap(_STOPPING, signal.SIG_DFL, _on_stop)
+        _swap(_CONTINUING, signal.SIG_DFL, _on_continue)
+        yield
+    finally:
+        _listeners.remove(listener)
+        if not _listeners:
+            _swap(_STOPPING, _on_stop, signal.SIG_DFL)
+            _swap(_CONTINUING, _on_continue, signal.SIG_DFL)
+
+
+@contextmanager
+def postponing_stops() -> Iterator[None]:
+    """Hold Ctrl-Z back until the block is over. Ctrl-C and termination still act at once."""
+    if not _in_main_thread():
+        yield
+        return
+    _main.postponements += 1
     try:
         yield
     finally:
-        _continuing.remove(callback)
+        _main.postponements -= 1
+        _stop_if_due()
+
+
+def _on_stop(number: int, _: FrameType | None) -> None:
+    _main.stop = number
+    if number in _TERMINAL_OUTPUT:  # or the write that raised it would be tried again without end
+        _main.ignores_output = True
+        signal.signal(number, signal.SIG_IGN)
+    _stop_if_due()
+
+
+def _on_continue(*_: object) -> None:
+    _main.stop = None  # nobody would continue a process that stopped only now
+    for listener in _own_listeners():
+        listener.continued()
+
+
+def _own_listeners() -> list[_Listener]:
+    return [listener for listener in _listeners if listener.process == os.getpid()]
+
+
+def _stop_if_due() -> None:
+    if _main.postponements:
+        return
+    if _main.stop is not None:
+        with postponing_stops(), ExitStack() as paused:
+            try:
+                with deferring_signals():
+                    # The latest first, since a bench may need a node of this process to mute.
+                    for listener in reversed(_own_listeners()):
+                        paused.enter_context(listener.paused())
+            finally:
+                number, _main.stop = _main.stop, None
+            if number is not None:
+                _stop_now(number)
+    if _main.ignores_output:
+        _main.ignores_output = False
+        _swap(_TERMINAL_OUTPUT, signal.SIG_IGN, _on_stop if _listeners else signal.SIG_DFL)
+
+
+def _stop_now(number: int) -> None:
+    """Let the signal do what it does by default, and return once the process is continued."""
+    handler = signal.signal(number, signal.SIG_DFL)
+    try:
+        signal.raise_signal(number)
+    finally:
+        signal.signal(number, handler)

@@ -13,13 +13,14 @@ from pydantic import model_validator
 from drivers import registry
 from drivers.contracts import Context, Emitter
 from drivers.errors import InputError, unknown
+from drivers.pausing import silent_while_stopped
 from drivers.remote.endpoint import Endpoint
 from drivers.remote.keys import NodeKeys, read_keys
 from drivers.remote.served import Served
 from drivers.remote.server import Server
 from drivers.remote.shapes import keys_of
 from drivers.settings import parse
-from drivers.signals import deferring_signals
+from drivers.signals import deferring_signals, exiting_on_termination, handling_stops
 from hil import config
 from hil.bench import Bench
 from hil.bench.file import DEVICE_TABLES, BenchFile
@@ -45,7 +46,7 @@ class Node:
     """Serves a bench file's devices, or `only` some of them. Use it as a context manager.
 
     Port 0 in `listen` picks a free one. Any address but loopback needs `key`, a node's key file.
-    Transmitters are muted once their client has been silent for `lease_s`.
+    Transmitters are muted once their client has been silent for `lease_s`, and on Ctrl-Z.
     """
 
     def __init__(
@@ -75,12 +76,17 @@ class Node:
 
     def __enter__(self) -> Self:
         with ExitStack() as started:
+            started.enter_context(exiting_on_termination())
             started.enter_context(owning(self._entries))
-            for name, device in self.devices.items():
-                if isinstance(device, Emitter):  # a killed node may have left it on the air
-                    with closing(self.devices[name]) as emitter:
-                        emitter.open()
+            with silent_while_stopped(self.devices.values()):
+                for name, device in self.devices.items():
+                    if isinstance(device, Emitter):  # a killed node may have left it on the air
+                        with closing(self.devices[name]) as emitter:
+                            emitter.open()
             self._server.start()
+            started.enter_context(
+                handling_stops(self._server.paused, self._server.note_interruption)
+            )
             started.callback(self._server.stop)
             self._exit = started.pop_all()
         return self

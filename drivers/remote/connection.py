@@ -108,23 +108,23 @@ class Connection:
         request = wire.Request(**self._envelope, number=self._number, method=method, **fields)
         message = wire.encode(request, array)
         asked_s = self._clock.now_s()
-        deadline_s, wait_s = time.monotonic() + self._timeout_s, _FIRST_RETRY_S
-        garbled = 0
-        while (now_s := time.monotonic()) < deadline_s:
+        # Only our own waits count, so the time that this process spends stopped does not.
+        left_s, wait_s, garbled = self._timeout_s, _FIRST_RETRY_S, 0
+        while left_s > 0:
             with contextlib.suppress(zmq.Again):
                 self._socket.send(message, zmq.NOBLOCK)
             try:
-                if answer := self._answer(min(now_s + wait_s, deadline_s)):
+                if answer := self._answer(time.monotonic() + min(wait_s, left_s)):
                     break
             except wire.WireError as error:
                 if (garbled := garbled + 1) > RETRIES:
                     raise NodeLost(f"{self._where}: {error}") from error
                 continue
-            wait_s = min(2 * wait_s, _LONGEST_RETRY_S)
+            left_s, wait_s = left_s - wait_s, min(2 * wait_s, _LONGEST_RETRY_S)
         else:
             raise self._silent(
-                f"`{method}` is unconfirmed. A node that still runs mutes its transmitters; "
-                "if it died, check them"
+                f"`{method}` is unconfirmed. A node that still runs, or was stopped with "
+                "Ctrl-Z, mutes its transmitters; if it died, check them"
             )
         reply = answer[0]
         if reply.error is not None:

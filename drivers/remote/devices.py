@@ -120,10 +120,13 @@ class _Remote:
         self, method: wire.Method, array: np.ndarray | None = None, **fields: Any
     ) -> tuple[wire.Reply, Any]:
         try:
-            return self._open_connection().call(method, array, **fields)
+            answer = self._open_connection().call(method, array, **fields)
         except NodeLost:
             self._disconnect()
             raise
+        if answer[0].interrupted:
+            self._context.on_interruption()
+        return answer
 
     def _open_connection(self) -> Connection:
         if self._connection is None:

@@ -60,7 +60,7 @@ class Served:
         return bool(result) if method == "check" else None, None
 
     def silence(self) -> None:
-        """Mute the device of a client that is no longer heard, or failing that, close it."""
+        """Mute the device without its client's asking, or failing that, close it."""
         if isinstance(self.device, Emitter):
             self._cut_off = self._waveform is not None
             try:

@@ -6,9 +6,9 @@ cannot keep a transmitter from being muted.
 
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -37,6 +37,7 @@ class _Slot:
         self.session = self.client = self.holder = ""
         self.is_open = False
         self.heard_s: float | None = None  # None once the lease has run out
+        self.interrupted = False  # by a stop that the client has not been told of
         self.number = 0
         self.reply: Future[bytes] = Future()  # to request `number`
 
@@ -90,6 +91,32 @@ class Server:
         """Close every device and stop listening."""
         self._stopping.set()
         self._thread.join()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Let each device finish its call, mute it, and hold new requests back during the block."""
+        muted, over = threading.Semaphore(0), threading.Event()
+
+        def pause(slot: _Slot) -> None:
+            slot.served.silence()
+            slot.interrupted = True
+            muted.release()
+            over.wait()
+
+        slots = list(self._slots.values()) if self.running else []
+        try:
+            for slot in slots:
+                slot.worker.submit(pause, slot)
+            for _ in slots:
+                muted.acquire()
+            yield
+        finally:
+            over.set()
+
+    def note_interruption(self) -> None:
+        """Tell each client, in its next reply, that this process was stopped."""
+        for slot in self._slots.values():
+            slot.interrupted = True
 
     def _listen(self) -> None:
         router = self._router
@@ -171,7 +198,7 @@ class Server:
             )
         if request.number > slot.number:
             slot.number = request.number
-            slot.reply = slot.worker.submit(self._perform, slot.served, request, array)
+            slot.reply = slot.worker.submit(self._perform, slot, request, array)
             if request.method == "close":
                 slot.is_open, slot.heard_s = False, None
                 log.info("%s: closed", slot.name)
@@ -198,19 +225,32 @@ class Server:
                 slot.worker.submit(slot.served.silence)
                 log.warning("%s: its client has been silent for %g s", slot.name, self._lease_s)
 
-    def _perform(self, served: Served, request: wire.Request, array: np.ndarray | None) -> bytes:
+    def _perform(self, slot: _Slot, request: wire.Request, array: np.ndarray | None) -> bytes:
         began_s = self._clock.now_s()
         try:
-            return self._success(request, began_s, *served.perform(request, array, began_s))
+            value, result = slot.served.perform(request, array, began_s)
+            interrupted, slot.interrupted = slot.interrupted and request.method != "open", False
+            return self._success(request, began_s, value, result, interrupted)
         except Exception as error:
             log.debug("%s failed", request.method, exc_info=True)
             return _failure(request.number, error)
 
     def _success(
-        self, request: wire.Request, began_s: float, value: Any, array: np.ndarray | None = None
+        self,
+        request: wire.Request,
+        began_s: float,
+        value: Any,
+        array: np.ndarray | None = None,
+        interrupted: bool = False,
     ) -> bytes:
         ended_s = self._clock.now_s()
-        reply = wire.Reply(number=request.number, value=value, began_s=began_s, ended_s=ended_s)
+        reply = wire.Reply(
+            number=request.number,
+            value=value,
+            interrupted=interrupted,
+            began_s=began_s,
+            ended_s=ended_s,
+        )
         return wire.encode(reply, array)
 
     def _post(self, peer: bytes, reply: bytes) -> None:

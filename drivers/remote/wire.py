@@ -68,6 +68,7 @@ class Reply(_Header):
     value: Any = None
     error: str | None = None
     bad_input: bool = False
+    interrupted: bool = False  # the node was stopped and continued since its last reply
     began_s: float = 0.0
     ended_s: float = 0.0
 

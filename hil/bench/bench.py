@@ -22,9 +22,10 @@ from drivers.contracts import (
 )
 from drivers.errors import DeviceError, InputError
 from drivers.layout import Codes, CodesLike, Layout
+from drivers.pausing import mute_all, silent_while_stopped
 from drivers.routes import require_facing
 from drivers.settings import naming, parse
-from drivers.signals import deferring_signals, exiting_on_termination, on_continuing
+from drivers.signals import deferring_signals, exiting_on_termination
 from drivers.specs import Side, antennas_by_channel
 from hil import config
 from hil.bench.file import DEVICE_TABLES, BenchFile
@@ -74,8 +75,8 @@ class Bench:
                 room.require_fit(self.layout)
         self.identities: dict[str, dict[str, str]] = {}
         self.writes = 0  # changes of surface state so far
-        # Rises whenever the process was stopped and continued. The emitters were muted meanwhile,
-        # so whatever was being measured must be sent and measured again.
+        # Rises whenever this process or a node was stopped and continued. Time has passed with the
+        # emitters muted, so whatever was being measured must be measured again.
         self.interruptions = 0
         self._held: Codes = {}
         self._exit: ExitStack | None = None
@@ -86,11 +87,14 @@ class Bench:
             raise DeviceError(f"{self.name} is already open")
         self._exit = ExitStack()
         self._exit.enter_context(exiting_on_termination())
-        self._exit.enter_context(on_continuing(self._count_interruption))
         self._opened_s = self.clock.now_s()
         atexit.register(self.close)
         try:
             self._exit.enter_context(owning(self.file.devices()))
+            if not self.file.simulated:  # its clock stops too, so a stop must change no result
+                self._exit.enter_context(
+                    silent_while_stopped(self.devices.values(), self._count_interruption)
+                )
             # Emitters first: opening one mutes whatever a killed process left on the air.
             ordered = sorted(self.devices.items(), key=lambda d: not isinstance(d[1], Emitter))
             for name, device in ordered:
@@ -184,10 +188,7 @@ class Bench:
 
     def mute(self) -> None:
         """Silence every transmitter."""
-        with ExitStack() as muting:  # so that one failure leaves no other on the air
-            for device in self.devices.values():
-                if isinstance(device, Emitter):
-                    muting.callback(device.mute)
+        mute_all(self.devices.values())
 
     def _count_interruption(self) -> None:
         self.interruptions += 1
@@ -206,6 +207,7 @@ class Bench:
             self.document.folder,
             opening=opening,
             room=room,
+            on_interruption=self._count_interruption,
         )
         if self.file.simulated:
             table = self._simulation_table()

@@ -8,7 +8,6 @@ import tomli_w
 import typer
 
 from drivers.errors import RunError
-from drivers.signals import exiting_on_termination
 from drivers.stored import write_new
 from hil.cli.app import BenchArgument, Output, Set
 from hil.config import parse_assignments
@@ -36,7 +35,7 @@ def serve(
     check_free(out)
     overrides = parse_assignments(settings or ())
     node = Node(bench, overrides, listen=listen, key=key, only=only or (), lease_s=lease_s)
-    with exiting_on_termination(), node:
+    with node:
         tables = node.tables()
         text = f"# Reaches the node at {node.address}.\n\n{tomli_w.dumps(tables)}"
         data = {"address": node.address, "tables": tables}

@@ -58,6 +58,8 @@ class Faults:
     def __init__(self, settings: FaultSettings, name: str) -> None:
         self.settings = settings
         self.struck: Counter[str] = Counter()
+        self.exchanges = 0  # so far
+        self._callbacks: dict[int, Callable[[], object]] = {}
         self._chances: Counter[str] = Counter()
         self._name = name
         self._injected: list[_Injected] = []
@@ -74,6 +76,10 @@ class Faults:
         """Spoil the next `times` requests that hold `on`."""
         self._injected.append(_Injected(fault, on.upper(), times))
 
+    def during(self, exchange: int, callback: Callable[[], object]) -> None:
+        """Call `callback` between the request and the reply of that exchange, counted from 1."""
+        self._callbacks[exchange] = callback
+
     def injected(self, request: str) -> Fault | None:
         """The fault that a test has asked for at this request, if any."""
         for injected in self._injected:
@@ -86,6 +92,11 @@ class Faults:
         """The fault that the settings give this exchange. Of several, the gravest counts."""
         if self.settings.on.upper() not in request.upper():
             return None
+        with self._drawing:
+            self.exchanges += 1
+            callback = self._callbacks.pop(self.exchanges, None)
+        if callback:
+            callback()
         due = [kind for kind in KINDS if self._due(kind)]
         self.struck.update(due[:1])
         return due[0] if due else None

@@ -1,0 +1,107 @@
+"""Keeping a set of devices silent while the process is stopped.
+
+A driver cannot mute in the middle of an exchange, and a stop there would use up its timeout. So a
+stop waits until no device is in a call. Drivers need do nothing for that: their calls are wrapped.
+"""
+
+import copy
+import inspect
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+from drivers.contracts import Device, Emitter
+from drivers.signals import handling_stops, postponing_stops
+
+_OFF_THE_AIR = ("open", "close", "mute", "transmit")  # each ends what `transmit` last began
+
+
+def mute_all(devices: Iterable[object]) -> None:
+    """Mute every emitter. One that fails leaves no other on the air."""
+    with ExitStack() as muting:
+        for device in devices:
+            if isinstance(device, Emitter):
+                muting.callback(device.mute)
+
+
+@contextmanager
+def silent_while_stopped(
+    devices: Iterable[Device], continued: Callable[[], None] = lambda: None
+) -> Iterator[None]:
+    """Mute the emitters among `devices` before Ctrl-Z stops the process.
+
+    When it is continued, `continued` is called, and each emitter sends again what it was sending.
+    """
+    calls = _DeviceCalls(list(devices), continued)
+    with calls.wrapped(), handling_stops(calls.paused, continued):
+        yield
+
+
+class _DeviceCalls:
+    """Knows which threads are inside a device's method, and what each emitter is sending."""
+
+    def __init__(self, devices: list[Device], continued: Callable[[], None]) -> None:
+        self._devices, self._continued = devices, continued
+        self._on_air: dict[int, Callable[[], object]] = {}  # by device: repeats its `transmit`
+        self._inside: set[int] = set()
+        self._pausing: int | None = None  # the one thread that may now call a device
+        self._changed = threading.Condition()
+
+    @contextmanager
+    def wrapped(self) -> Iterator[None]:
+        """Send every public method of every device through `_call`."""
+        with ExitStack() as unwrapping:
+            for device in self._devices:
+                attributes = getattr(device, "__dict__", {})
+                for name, _ in inspect.getmembers(type(device), inspect.isfunction):
+                    if not name.startswith("_") and name not in attributes:
+                        attributes[name] = partial(self._call, device, name)
+                        unwrapping.callback(attributes.pop, name, None)
+            yield
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        try:
+            with self._changed:
+                self._pausing = threading.get_ident()
+                self._changed.wait_for(lambda: not self._inside)
+            transmissions = list(self._on_air.values())
+            mute_all(self._devices)
+            yield
+            for transmit in transmissions:
+                transmit()
+        finally:
+            self._continued()
+            with self._changed:
+                self._pausing = None
+                self._changed.notify_all()
+
+    def _call(self, device: Device, name: str, /, *arguments: Any, **keywords: Any) -> Any:
+        method = inspect.getattr_static(type(device), name)
+        if hasattr(method, "__get__"):
+            method = method.__get__(device, type(device))
+        with postponing_stops(), self._entered():
+            if name in _OFF_THE_AIR:
+                self._on_air.pop(id(device), None)
+            result = method(*arguments, **keywords)
+            if name == "transmit":
+                arguments, keywords = copy.deepcopy((arguments, keywords))
+                self._on_air[id(device)] = partial(self._call, device, name, *arguments, **keywords)
+            return result
+
+    @contextmanager
+    def _entered(self) -> Iterator[None]:
+        if (thread := threading.get_ident()) in self._inside:  # a driver calls its own method
+            yield
+            return
+        try:
+            with self._changed:
+                self._changed.wait_for(lambda: self._pausing in (None, thread))
+                self._inside.add(thread)
+            yield
+        finally:
+            with self._changed:
+                self._inside.discard(thread)
+                self._changed.notify_all()
