@@ -1,16 +1,24 @@
-"""The benches of the fault runs, and the faults that each seed gives them."""
+"""The benches of the fault runs, and the faults and the signal that each seed gives them."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from drivers.instruments.dialects import DIALECTS
 from drivers.seeds import stream
+from hil.bench.file import DEVICE_TABLES
 from hil.config import Document
 
 LEASE_S = 1.0
 _FAULTS_PER_RUN = 3
 # How often each kind is drawn, relative to the others.
 _KINDS = {"drop": 4, "late": 4, "split": 4, "garble": 4, "unplug": 4, "reboot": 4, "die": 1}
+_STOPS = {"SIGTSTP": 4, "SIGTTIN": 1, "SIGTTOU": 1}
+_SIGNALS = {"": 3, **_STOPS, "SIGINT": 1, "SIGTERM": 1, "SIGQUIT": 1}
+_STOP_S = (0.3, 1.5)  # longer than the timeouts, and sometimes than a node's lease
+_ONLY_STOPPED = 0.2  # of the stopped runs have no fault, and so must survive
 _BOOT_S = 0.15
 
 _BASE: dict[str, Any] = {
@@ -19,11 +27,8 @@ _BASE: dict[str, Any] = {
     "antennas": {"tx_m": [[0.5, -0.4, 0.0]], "rx_m": [[0.7, 0.4, 0.1]], "gain_dbi": 6},
     "surfaces": {"ris": {"driver": "sim", "rows": 6, "cols": 6, "bits": 2}},
     "radios": {"sdr": {"driver": "sim"}},
-    # Left out: what the room's own response does not hold, and what turns load into phase error.
-    "simulation": {
-        "room": {"drift_deg_per_min": 0, "clusters": 2},
-        "radio": {"leakage_db": -200, "carrier_offset_hz": 0},
-    },
+    # The radio's leakage and carrier offset are the default ones. The drift is ten times it.
+    "simulation": {"room": {"drift_deg_per_min": 10, "max_age_s": 0, "clusters": 2}},
 }
 _PANEL = {"surfaces.ris.rows": 16, "surfaces.ris.cols": 16, "surfaces.ris.bits": 1}
 _TWO_RX = {"antennas.rx_m": [[0.7, 0.4, 0.1], [0.7, 0.1, -0.2]]}
@@ -32,26 +37,55 @@ _GREETS = {"greeting": "ready\n", "boot_s": _BOOT_S}
 _READS = {"query": "?\n", "query_prefix": "=", "prefix": "S"}
 _NODE = {"driver": "remote", "lease_s": LEASE_S}
 
-# By name: the changes to the base, and about how many exchanges each emulator has in a clean run.
-RIGS: dict[str, tuple[dict[str, Any], dict[str, int]]] = {
-    "opensourceris-1.1": (
+
+@dataclass(frozen=True)
+class Rig:
+    """A bench of the fault runs. Its one surface is called `ris`."""
+
+    title: str
+    changes: dict[str, Any]  # to the base
+    exchanges: dict[str, int]  # about how many each emulator has in a clean run
+    on_nodes: bool = False  # each device is reached through a node of its own
+
+
+@dataclass(frozen=True)
+class Signal:
+    """Sent to the client in the middle of one exchange of one emulator."""
+
+    name: str
+    device: str
+    exchange: int
+    stop_s: float = 0.0  # how long a client that it stops stays stopped
+
+
+RIGS = {
+    "opensourceris-1.1": Rig(
+        "OpenSourceRIS 1.1 on a pty, Pluto",
         {**_PANEL, "emulation.ris": {"boot_s": _BOOT_S}},
         {"ris": 32, "sdr": 300},
     ),
-    "opensourceris-1.0": (
+    "opensourceris-1.0": Rig(
+        "OpenSourceRIS 1.0 on a socket, Pluto",
         {**_PANEL, "emulation.ris": {"boot_s": _BOOT_S, "firmware": "1.0", "line": "socket"}},
         {"ris": 32, "sdr": 300},
     ),
-    "openris": (
+    "openris": Rig(
+        "OpenRIS with two tiles, Pluto",
         {**_PANEL, "surfaces.ris.cols": 32, "emulation.ris.driver": "openris"},
         {"ris": 60, "sdr": 300},
     ),
-    "template-greeting": (
+    "template-greeting": Rig(
+        "template board with a greeting, AD9361",
         {**_TWO_RX, "radios.sdr.rx": 2, "emulation.ris": _GREETS},
         {"ris": 30, "sdr": 320},
     ),
-    "template-query": ({"emulation.ris": {**_READS, "line": "visa"}}, {"ris": 56, "sdr": 300}),
-    "stack": (
+    "template-query": Rig(
+        "template board with a query over VISA, Pluto",
+        {"emulation.ris": {**_READS, "line": "visa"}},
+        {"ris": 56, "sdr": 300},
+    ),
+    "stack": Rig(
+        "stack of two boards, FMCOMMS5",
         {
             **_TWO_RX,
             "surfaces.ris.layers": 2,
@@ -63,7 +97,8 @@ RIGS: dict[str, tuple[dict[str, Any], dict[str, int]]] = {
         },
         {"ris.layer.0": 30, "ris.layer.1": 56, "sdr": 380},
     ),
-    "analyzer": (
+    "analyzer": Rig(
+        "analyzer in each dialect, two switches",
         {
             **_TWO_RX,
             **_TWO_TX,
@@ -77,27 +112,61 @@ RIGS: dict[str, tuple[dict[str, Any], dict[str, int]]] = {
         },
         {"ris": 56, "vna": 800, "senders": 160, "listeners": 220},
     ),
-    "remote": ({"emulation.ris": _NODE, "emulation.sdr": _NODE}, {"ris": 36, "sdr": 56}),
-    "served": ({**_PANEL, "emulation.ris": {"boot_s": _BOOT_S}}, {"ris": 32, "sdr": 380}),
+    "remote": Rig(
+        "two faulty nodes", {"emulation.ris": _NODE, "emulation.sdr": _NODE}, {"ris": 36, "sdr": 56}
+    ),
+    "served": Rig(
+        "two nodes that serve a faulty board and Pluto",
+        {**_PANEL, "emulation.ris": {"boot_s": _BOOT_S}},
+        {"ris": 32, "sdr": 380},
+        on_nodes=True,
+    ),
 }
 
 
 def bench_of(rig: str, seed: int) -> Document:
     """The simulated bench of a rig, with no faults yet. The seed picks the room and the dialect."""
-    changes = {**RIGS[rig][0], "simulation.seed": seed}
+    changes = {**RIGS[rig].changes, "simulation.seed": seed}
     if rig == "analyzer":
-        changes["emulation.vna.dialect"] = list(DIALECTS)[seed % len(DIALECTS)]
+        changes["emulation.vna.dialect"] = str(stream(seed, "dialect").choice(list(DIALECTS)))
     return Document(_BASE, rig, Path()).changed(changes)
 
 
-def faults_of(rig: str, seed: int) -> dict[str, Any]:
+def impatient(document: Document) -> Document:
+    """The bench with short timeouts, so that a run spends little time waiting."""
+    changes: dict[str, Any] = {}
+    for heading in DEVICE_TABLES.values():
+        for name, table in document.tables.get(heading, {}).items():
+            place = f"{heading}.{name}" + ".common" * (table["driver"] == "stack")
+            changes[f"{place}.timeout_s"] = 4.0 if table["driver"] == "remote" else 0.25
+            if table["driver"] in ("template", "stack"):
+                changes[f"{place}.boot_s"] = 0.25 * ("greeting" in table)
+    return document.changed(changes)
+
+
+def plan_of(rig: str, seed: int) -> tuple[dict[str, Any], Signal | None]:
+    """A seed's faults, as overrides of the bench, and its signal if it has one."""
+    rng, exchanges = stream(seed, "signal"), RIGS[rig].exchanges
+    name, device = _draw(rng, _SIGNALS), str(rng.choice(list(exchanges)))
+    exchange = int(rng.integers(1, exchanges[device] + 1))
+    if name not in _STOPS:
+        return _faults_of(rig, seed), Signal(name, device, exchange) if name else None
+    stop = Signal(name, device, exchange, rng.uniform(*_STOP_S))
+    return {} if rng.random() < _ONLY_STOPPED else _faults_of(rig, seed), stop
+
+
+def _draw(rng: np.random.Generator, weights: dict[str, int]) -> str:
+    return str(rng.choice([name for name, weight in weights.items() for _ in range(weight)]))
+
+
+def _faults_of(rig: str, seed: int) -> dict[str, Any]:
     """Overrides that strike random devices at random exchanges, sometimes twice running."""
-    rng, exchanges = stream(seed, "faults"), RIGS[rig][1]
+    rng, exchanges = stream(seed, "faults"), RIGS[rig].exchanges
     changes: dict[str, Any] = {}
     for _ in range(_FAULTS_PER_RUN):
         device = str(rng.choice(list(exchanges)))
         kinds = _KINDS | ({"overflow": 4} if device == "sdr" and rig != "remote" else {})
-        kind = str(rng.choice([kind for kind, weight in kinds.items() for _ in range(weight)]))
+        kind = _draw(rng, kinds)
         first = int(rng.integers(1, (40 if kind == "overflow" else exchanges[device]) + 1))
         table = changes.setdefault(
             f"emulation.{device}.faults",

@@ -1,40 +1,43 @@
 """`python -m benchmarks.faults [--runs 200]`: seeded faults under `hil.sound`, judged from outside.
 
-Each run sounds an emulated bench through the real drivers. What reached its journal is compared
-with the simulated room's own response to the codes that were filed.
+In each run a child process sounds an emulated bench through the real drivers, and may be sent a
+signal. What reached its journal is compared with the simulated room's own response to the codes
+that were filed. The runs need Linux.
 """
 
 import argparse
 import json
+import os
 import re
+import signal
 import sys
 import tempfile
-import threading
 import time
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
+from collections.abc import Callable
+from concurrent.futures import Future, ProcessPoolExecutor
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
+from functools import partial
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from benchmarks.fault_rigs import LEASE_S, RIGS, bench_of, faults_of
+from benchmarks import fault_client
+from benchmarks.fault_judge import PROBES, TOLERANCE, Judge
+from benchmarks.fault_rigs import LEASE_S, RIGS, Signal, bench_of, impatient, plan_of
 from calibration.journal import read_journal
-from drivers.errors import RunError
-from drivers.seeds import stream
-from hil.bench import Bench
-from hil.config import Document
 from hil.emulate import Emulation
-from hil.node import Node
-from hil.sounding.probes import sound
 
-PROBES = 24
 DEADLINE_S = 90.0
-_CANDIDATES = 200
-_TOLERANCE = 0.2  # of the distance between the two nearest patterns
-FAILURES = ("unnamed", "wrong", "hung", "left_on")
+ENDINGS = {"survived": "Survived", "named": "Named error", "terminated": "Ended by signal"}
+FAILURES = {
+    "wrong": "Wrong",
+    "hung": "Hung",
+    "traceback": "Traceback",
+    "unexplained": "Unexplained",
+    "left_on": "Left on",
+}
 
 
 @dataclass
@@ -44,149 +47,167 @@ class Outcome:
     seed: int
     rig: str
     survived: bool = False
-    named: bool = False  # it ended in an error that names a device
-    unnamed: bool = False  # in any other, or short of probes
+    named: bool = False  # a fault struck, and it ended in an error that names a device
+    terminated: bool = False  # the signal that was sent ended it, through its clean-up
     wrong: bool = False
     hung: bool = False
-    left_on: bool = False
+    traceback: bool = False  # an exception that is not one of ours, in any thread
+    unexplained: bool = False  # it ended in any other way
+    left_on: bool = False  # at the end, or while it was stopped
+    signal: str = ""  # the one that was sent
+    stopped: bool = False
     probes: int = 0
     worst: float = 0.0
     took_s: float = 0.0
+    cpu_s: float = 0.0
     error: str = ""
     struck: dict[str, int] = field(default_factory=dict)
 
+    @property
+    def failures(self) -> list[str]:
+        return [key for key in FAILURES if getattr(self, key)]
 
-def run(seed: int, rig: str | None = None, overrides: dict[str, Any] | None = None) -> Outcome:
-    """One seeded run. `overrides` change the bench, and replace the seed's faults."""
-    outcome = Outcome(seed, rig := rig or list(RIGS)[seed % len(RIGS)])
-    changes = faults_of(rig, seed) if overrides is None else overrides
-    with ExitStack() as stack:
-        journal = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "probes"
-        emulation = stack.enter_context(Emulation(bench_of(rig, seed), changes))
-        codes, spacing = _far_apart(emulation, seed)
-        opened = threading.Event()
 
-        def attempt() -> None:
-            try:
-                document = _impatient(emulation.document)
-                with Bench(_on_nodes(document, stack) if rig == "served" else document) as bench:
-                    opened.set()
-                    outcome.survived = len(sound(bench, codes, journal)) == PROBES
-            except Exception as error:
-                outcome.survived, outcome.error = False, f"{type(error).__name__}: {error}"
-                names = "|".join(emulation.devices)
-                outcome.named = isinstance(error, RunError) and bool(
-                    re.match(rf"({names})\b", str(error))
-                )
+def run(
+    seed: int,
+    rig: str | None = None,
+    overrides: dict[str, Any] | None = None,
+    sent: Signal | None = None,
+    prepare: Callable[[], object] | None = None,
+) -> Outcome:
+    """One seeded run.
 
-        started_s = time.monotonic()
-        (thread := threading.Thread(target=attempt, daemon=True)).start()
-        thread.join(DEADLINE_S)
-        outcome.took_s, outcome.hung = time.monotonic() - started_s, thread.is_alive()
-        outcome.unnamed = not (outcome.survived or outcome.named or outcome.hung)
-        outcome.left_on = _left_on(emulation, opened.is_set())
+    `overrides` change the bench. If they are given, they and `sent` replace the seed's faults and
+    signal. The client calls `prepare` first, so that a test can disable a safeguard there.
+    """
+    outcome, cpu_s = Outcome(seed, rig := rig or list(RIGS)[seed % len(RIGS)]), time.process_time()
+    if overrides is None:
+        overrides, sent = plan_of(rig, seed)
+    with (
+        tempfile.TemporaryDirectory() as name,
+        Emulation(bench_of(rig, seed), overrides) as emulation,
+    ):
+        folder, judge, faults = Path(name), Judge(emulation, seed), _faults_by_place(emulation)
+        document, started_s = impatient(emulation.document), emulation.world.elapsed_s()
+
+        process_id: Future[Any] = Future()
+        if sent:
+            faults[sent.device].during(sent.exchange, partial(_send, sent, process_id, outcome))
+        client = fault_client.start(document, judge.codes, folder, RIGS[rig].on_nodes, prepare)
+        process_id.set_result(client.pid)
+        _watch(client, judge, outcome, sent.stop_s if sent else 0.0)
+        outcome.took_s = emulation.world.elapsed_s() - started_s
+        outcome.struck = dict(sum((one.struck for one in faults.values()), Counter[str]()))
+        journal = folder / fault_client.JOURNAL
         if journal.exists() and len(filed := read_journal(journal)):
-            outcome.probes = len(filed)
-            outcome.worst = _worst_error(emulation, filed.codes["ris"], filed.response) / spacing
-            outcome.wrong = not outcome.worst < _TOLERANCE
-        parts = [p for e in emulation.emulators.values() for p in getattr(e, "boards", [e])]
-        outcome.struck = dict(sum((part.faults.struck for part in parts), Counter[str]()))
+            outcome.probes, age_s = len(filed), started_s + outcome.took_s / 2
+            outcome.worst = judge.worst_error(filed.codes["ris"], filed.response, age_s)
+            outcome.wrong = not outcome.worst < TOLERANCE
+        opened = _read_ending(folder, outcome, list(emulation.devices), sent)
+        outcome.left_on |= judge.left_on(oscillators=opened, within_s=3 * LEASE_S)
+    outcome.cpu_s += time.process_time() - cpu_s
     return outcome
 
 
-def _truth(emulation: Emulation, codes: np.ndarray) -> np.ndarray:
-    """The room's response `[n, values]`, with no device in between."""
-    tones_hz = np.array(Bench(emulation.document).layout.tones_hz)
-    return np.array([emulation.world.room.response({"ris": c}, tones_hz).ravel() for c in codes])
+def _faults_by_place(emulation: Emulation) -> dict[str, Any]:
+    """The faults of each emulator, by its place under `[emulation]`."""
+    faults = {}
+    for name, emulator in emulation.emulators.items():
+        if boards := getattr(emulator, "boards", None):
+            faults |= {f"{name}.layer.{index}": one.faults for index, one in enumerate(boards)}
+        else:
+            faults[name] = emulator.faults
+    return faults
 
 
-def _far_apart(emulation: Emulation, seed: int) -> tuple[np.ndarray, float]:
-    """Patterns far from each other, from a reset board's and from a null; and how far at least."""
-    spec = emulation.devices["ris"].spec
-    codes = stream(seed, "patterns").integers(spec.levels, size=(_CANDIDATES, *spec.shape))
-    codes[0] = 0
-    truth, chosen, spacing = _truth(emulation, codes), [], 0.0
-    nearest = np.minimum(*(np.linalg.norm(truth - at, axis=1) for at in (truth[0], 0)))
-    for _ in range(PROBES):
-        chosen.append(index := int(nearest.argmax()))
-        spacing = float(nearest[index])
-        nearest = np.minimum(nearest, np.linalg.norm(truth - truth[index], axis=1))
-    return codes[chosen], spacing
+def _send(sent: Signal, process_id: Future[int], outcome: Outcome) -> None:
+    with suppress(ProcessLookupError):
+        outcome.signal = sent.name
+        os.kill(process_id.result(), signal.Signals[sent.name])
 
 
-def _worst_error(emulation: Emulation, codes: np.ndarray, response: np.ndarray) -> float:
-    """The largest distance from the truth, once each tone's and port's fixed gain is taken out."""
-    truth, measured = _truth(emulation, codes), response.reshape(len(codes), -1)
-    ratios = measured / truth
-    gains = np.median(ratios.real, axis=0) + 1j * np.median(ratios.imag, axis=0)
-    return float(np.linalg.norm(measured / gains - truth, axis=1).max())
+def _watch(client: BaseProcess, judge: Judge, outcome: Outcome, stop_s: float) -> None:
+    """Wait for the client to end. If it stops, require silence, and continue it after `stop_s`."""
+    assert client.pid is not None
+    deadline_s = time.monotonic() + DEADLINE_S
+    try:
+        while client.is_alive() and time.monotonic() < deadline_s:
+            client.join(0.05)
+            if outcome.signal and fault_client.is_stopped(client.pid):
+                outcome.stopped = True
+                outcome.left_on |= judge.radiating()
+                time.sleep(stop_s)
+                outcome.left_on |= judge.radiating()
+                os.kill(client.pid, signal.SIGCONT)
+        outcome.hung = client.is_alive()
+    finally:
+        client.kill()
+        client.join()
+        client.close()
 
 
-def _left_on(emulation: Emulation, opened: bool) -> bool:
-    """Whether a transmitter that is not dead stays on, after a node has had time to mute it."""
-
-    def is_on(name: str) -> bool:
-        emulator = emulation.emulators[name]
-        chips = emulator.board.chips if opened and hasattr(emulator, "board") else []
-        on = emulation.devices[name].radiating or any(chip.sending for chip in chips)
-        return on and not emulator.faults.struck["die"]
-
-    emitters = [name for name, device in emulation.devices.items() if hasattr(device, "radiating")]
-    deadline_s = time.monotonic() + 3 * LEASE_S
-    while (on := any(map(is_on, emitters))) and time.monotonic() < deadline_s:
-        time.sleep(0.02)
-    return on
-
-
-def _impatient(document: Document) -> Document:
-    """The bench with short timeouts, so that a run spends little time waiting."""
-    changes: dict[str, Any] = {}
-    for heading in ("surfaces", "radios", "analyzers", "switches"):
-        for name, table in document.tables.get(heading, {}).items():
-            place = f"{heading}.{name}" + ".common" * (table["driver"] == "stack")
-            changes[f"{place}.timeout_s"] = 4.0 if table["driver"] == "remote" else 0.25
-            if table["driver"] in ("template", "stack"):
-                changes[f"{place}.boot_s"] = 0.25 * ("greeting" in table)
-    return document.changed(changes)
+def _read_ending(folder: Path, outcome: Outcome, devices: list[str], sent: Signal | None) -> bool:
+    """Judge how the client ended, and tell whether it had opened its bench."""
+    path, printed = folder / fault_client.ENDING, (folder / fault_client.STDERR).read_text()
+    ending = json.loads(path.read_text()) if path.exists() else {"error": "it was killed"}
+    outcome.error, outcome.cpu_s = ending.get("error", ""), ending.get("cpu_s", 0.0)
+    if (start := printed.find("Traceback")) >= 0:
+        outcome.traceback, outcome.error = True, printed[start:]
+    elif outcome.error:
+        names_one = re.match(rf"({'|'.join(devices)})\b", outcome.error)
+        outcome.named = bool(names_one and outcome.struck)
+    elif "signal" in ending:
+        outcome.terminated = ending["signal"] == outcome.signal
+    else:
+        obeyed = outcome.stopped if sent and sent.stop_s else False
+        outcome.survived = outcome.probes == PROBES and (obeyed or not outcome.signal)
+    outcome.unexplained = not any(getattr(outcome, k) for k in (*ENDINGS, "traceback", "hung"))
+    return bool(ending.get("opened"))
 
 
-def _on_nodes(document: Document, stack: ExitStack) -> Document:
-    """The bench as a client sees it when each device has a node of its own."""
-    tables: dict[str, Any] = {}
-    for name in ("ris", "sdr"):
-        node = Node(document, listen="127.0.0.1:0", only=[name], lease_s=LEASE_S)
-        tables |= stack.enter_context(node).tables()
-    return Document(tables, document.name, document.folder)
-
-
-def tally(outcomes: list[Outcome]) -> dict[str, int]:
-    """How many runs ended in each way."""
-    keys = ("survived", "named", *FAILURES, "probes")
-    return {"runs": len(outcomes)} | {k: sum(getattr(o, k) for o in outcomes) for k in keys}
+def summary(outcomes: list[Outcome]) -> str:
+    """How many runs ended in each way, as the table of `docs/faults.md`, and the other figures."""
+    columns = ENDINGS | FAILURES
+    groups = {rig.title: [o for o in outcomes if o.rig == name] for name, rig in RIGS.items()}
+    lines = [
+        f"| Bench | Runs | {' | '.join(columns.values())} |",
+        "|---" * (len(columns) + 2) + "|",
+    ]
+    for title, group in (groups | {"all": outcomes}).items():
+        counts = [len(group), *(sum(getattr(o, key) for o in group) for key in columns)]
+        lines.append(f"| {title} | {' | '.join(f'{count:,}' for count in counts)} |")
+    lines += [
+        "",
+        f"{sum(sum(o.struck.values()) for o in outcomes):,} faults struck, "
+        f"{sum(o.stopped for o in outcomes):,} runs were stopped and continued, and "
+        f"{sum(o.probes for o in outcomes):,} probes were judged.",
+        f"The largest error was {max(o.worst for o in outcomes):.2f} of that distance. "
+        f"The longest run took {max(o.took_s for o in outcomes):.1f} s, and all of them took "
+        f"{sum(o.cpu_s for o in outcomes) / 60:.1f} minutes of processor time.",
+    ]
+    for o in outcomes:
+        if o.failures:
+            lines.append(f"Failed: seed {o.seed} ({o.rig}): {', '.join(o.failures)}")
+    return "\n".join(lines)
 
 
 def main(arguments: list[str] | None = None) -> int:
-    """Print each run on stderr and the counts as JSON. The status is 1 if any run failed."""
+    """Print each run as JSON on stderr, and then the summary. The status is 1 if any run failed."""
     parser = argparse.ArgumentParser("python -m benchmarks.faults", description=__doc__)
     parser.add_argument("--runs", type=int, default=200)
     parser.add_argument("--first", type=int, default=0, help="the first run's seed")
-    parser.add_argument("--jobs", type=int, default=2, help="runs at a time")
+    parser.add_argument("--jobs", type=int, default=3, help="runs at a time")
+    parser.add_argument("--rig", choices=list(RIGS), help="by default each in turn")
     options, outcomes = parser.parse_args(arguments), []
     if min(options.runs, options.jobs) < 1 or options.first < 0:
         parser.error("--runs and --jobs are at least 1, and --first at least 0")
+    seeds = range(options.first, options.first + options.runs)
     with ProcessPoolExecutor(options.jobs) as pool:
-        for outcome in pool.map(run, range(options.first, options.first + options.runs)):
+        for outcome in pool.map(run, seeds, [options.rig] * len(seeds)):
             outcomes.append(outcome)
             print(json.dumps(asdict(outcome)), file=sys.stderr, flush=True)
-    figures = {
-        "all": (total := tally(outcomes)),
-        "rigs": {rig: tally([o for o in outcomes if o.rig == rig]) for rig in RIGS},
-        "struck": sum((Counter(o.struck) for o in outcomes), Counter[str]()),
-        "worst_error": max(o.worst for o in outcomes),
-        "longest_s": max(o.took_s for o in outcomes),
-    }
-    print(json.dumps(figures, indent=2))
-    return int(any(total[key] for key in FAILURES))
+    print(summary(outcomes))
+    return int(any(outcome.failures for outcome in outcomes))
 
 
 if __name__ == "__main__":

@@ -5,19 +5,12 @@ import itertools
 import pytest
 
 from benchmarks import faults
-from benchmarks.fault_rigs import RIGS
-from drivers.instruments.switch import VisaSwitch
-from drivers.radios.connection import Connection
-from drivers.surfaces.board import Board
-from drivers.surfaces.template import TemplateBoard
+from benchmarks.fault_rigs import RIGS, Signal
 from sim_backends.analyzer import SimAnalyzer
+from tests.faults import sabotage
 from tests.surfaces.rig import served
 
 AMNESIA = {"emulation.ris.faults": {"reboot": [14], "on": "S"}}
-
-
-def failures(outcome):
-    return [key for key in faults.FAILURES if getattr(outcome, key)]
 
 
 def radio(**keys):
@@ -27,8 +20,8 @@ def radio(**keys):
 @pytest.mark.parametrize("seed", range(len(RIGS)))
 def test_a_seeded_run_of_each_rig_ends_well(seed):
     outcome = faults.run(seed)
-    assert outcome.struck
-    assert not failures(outcome), outcome
+    assert outcome.struck or outcome.signal
+    assert not outcome.failures, outcome
 
 
 def test_a_radio_survives_each_passing_fault_and_keeps_its_phase():
@@ -36,7 +29,7 @@ def test_a_radio_survives_each_passing_fault_and_keeps_its_phase():
     outcome = faults.run(0, "template-query", radio(**at, overflow=[30], late_s=0.3, away_s=0.1))
     assert outcome.struck == dict.fromkeys([*at, "overflow"], 1)
     assert outcome.survived
-    assert not failures(outcome), outcome
+    assert not outcome.failures, outcome
 
 
 @pytest.mark.parametrize(
@@ -51,7 +44,7 @@ def test_a_radio_survives_each_passing_fault_and_keeps_its_phase():
 def test_a_lasting_fault_names_its_device(rig, changes, cause):
     outcome = faults.run(0, rig, changes)
     assert cause in outcome.error
-    assert not failures(outcome), outcome
+    assert not outcome.failures, outcome
 
 
 def test_a_board_that_is_still_booting_fails_the_check():
@@ -62,10 +55,10 @@ def test_a_board_that_is_still_booting_fails_the_check():
         assert (rig.cells == rig.pattern(0)).all()
 
 
-def test_without_read_back_the_judge_finds_the_wrong_state(monkeypatch):
-    assert not failures(faults.run(0, "template-query", AMNESIA))
-    monkeypatch.setattr(TemplateBoard, "_verify", lambda *_: None)
-    assert failures(faults.run(0, "template-query", AMNESIA)) == ["wrong"]
+def test_without_read_back_the_judge_finds_the_wrong_state():
+    assert not faults.run(0, "template-query", AMNESIA).failures
+    outcome = faults.run(0, "template-query", AMNESIA, prepare=sabotage.no_read_back)
+    assert outcome.failures == ["wrong"]
 
 
 @pytest.mark.parametrize("checked", [True, False])
@@ -78,17 +71,50 @@ def test_a_switch_that_falls_back_before_a_sweep_is_noticed(checked, monkeypatch
         return sweep(analyzer, frequencies_hz)
 
     monkeypatch.setattr(SimAnalyzer, "sweep", after_a_power_cut)
-    if not checked:
-        monkeypatch.setattr(VisaSwitch, "check", lambda _: True)
-    assert failures(faults.run(0, "analyzer", {})) == ([] if checked else ["wrong"])
+    outcome = faults.run(0, "analyzer", {}, prepare=None if checked else sabotage.no_switch_check)
+    assert outcome.failures == ([] if checked else ["wrong"])
 
 
-def test_the_judge_finds_a_transmitter_left_on(monkeypatch):
-    monkeypatch.setattr(Connection, "shut_down", Connection.mute)
+@pytest.mark.parametrize("rig", ["template-query", "analyzer", "served"])
+def test_a_run_that_is_only_stopped_survives(rig):
+    outcome = faults.run(0, rig, {}, Signal("SIGTSTP", "ris", 16, stop_s=1.2))
+    assert (outcome.stopped, outcome.survived, outcome.failures) == (True, True, []), outcome
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGQUIT"])
+def test_a_signal_in_the_middle_of_a_sweep_ends_the_run(name):
+    outcome = faults.run(0, "analyzer", {}, Signal(name, "vna", 200))
+    assert (outcome.terminated, outcome.failures) == (True, []), outcome
+
+
+@pytest.mark.parametrize(
+    ("disable", "sent", "verdicts"),
+    [
+        (sabotage.no_shutdown, None, ["left_on"]),
+        (sabotage.no_muting_before_a_stop, Signal("SIGTSTP", "ris", 16, 0.1), ["left_on"]),
+        (
+            sabotage.no_clean_up_on_termination,
+            Signal("SIGTERM", "ris", 16),
+            ["unexplained", "left_on"],
+        ),
+        (sabotage.a_bug, None, ["traceback"]),
+        (sabotage.a_bug_in_a_thread, None, ["traceback"]),
+        (sabotage.a_device_blamed_for_nothing, None, ["unexplained"]),
+    ],
+)
+def test_the_judge_finds_each_disabled_safeguard(disable, sent, verdicts, monkeypatch):
     monkeypatch.setattr(faults, "LEASE_S", 0.01)
-    assert failures(faults.run(0, "template-query", {})) == ["left_on"]
+    assert faults.run(0, "template-query", {}, sent, disable).failures == verdicts
 
 
-def test_the_judge_finds_an_error_without_a_name(monkeypatch):
-    monkeypatch.setattr(Board, "check", lambda _: 1 / 0)
-    assert failures(faults.run(0, "template-query", {})) == ["unnamed"]
+def test_the_judge_finds_a_hang(monkeypatch):
+    monkeypatch.setattr(faults, "LEASE_S", 0.01)
+    monkeypatch.setattr(faults, "DEADLINE_S", 2.0)
+    assert "hung" in faults.run(0, "template-query", {}, prepare=sabotage.a_hang).failures
+
+
+def test_the_summary_is_a_table_and_names_the_failed_seeds():
+    outcomes = [faults.Outcome(3, "stack", survived=True), faults.Outcome(7, "remote", hung=True)]
+    lines = faults.summary(outcomes).splitlines()
+    assert "| all | 2 | 1 | 0 | 0 | 0 | 1 | 0 | 0 | 0 |" in lines
+    assert lines[-1] == "Failed: seed 7 (remote): hung"
