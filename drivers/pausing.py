@@ -32,7 +32,7 @@ def silent_while_stopped(
 ) -> Iterator[None]:
     """Mute the emitters among `devices` before Ctrl-Z stops the process.
 
-    When it is continued, `continued` is called, and each emitter sends again what it was sending.
+    When it is continued, each emitter sends again what it was sending, and `continued` is called.
     """
     calls = _DeviceCalls(list(devices), continued)
     with calls.wrapped(), handling_stops(calls.paused, continued):
@@ -72,8 +72,9 @@ class _DeviceCalls:
             yield
             for transmit in transmissions:
                 transmit()
-        finally:
+            # Not after a failure: its error must end the run, and not be put down to the stop.
             self._continued()
+        finally:
             with self._changed:
                 self._pausing = None
                 self._changed.notify_all()

@@ -59,6 +59,7 @@ class _MainThread:
     deferred: list[int] | None = None  # a list while `deferring_signals` is in force
     postponements: int = 0
     stop: int | None = None  # the stop signal that has yet to take effect
+    pausing: bool = False  # inside the listeners' `paused` blocks
     ignores_output: bool = False
 
 
@@ -132,7 +133,7 @@ def handling_stops(
 ) -> Iterator[None]:
     """On Ctrl-Z and its siblings, stop the process only inside a `paused()` block.
 
-    `continued` is called after any stop, also after SIGSTOP, which no process sees coming.
+    `continued` is called after any other stop, such as SIGSTOP, which no process sees coming.
     """
     _listeners.append(listener := _Listener(os.getpid(), paused, continued))
     try:
@@ -170,7 +171,7 @@ def _on_stop(number: int, _: FrameType | None) -> None:
 
 def _on_continue(*_: object) -> None:
     _main.stop = None  # nobody would continue a process that stopped only now
-    for listener in _own_listeners():
+    for listener in () if _main.pausing else _own_listeners():
         listener.continued()
 
 
@@ -183,6 +184,8 @@ def _stop_if_due() -> None:
         return
     if _main.stop is not None:
         with postponing_stops(), ExitStack() as paused:
+            _main.pausing = True
+            paused.callback(setattr, _main, "pausing", False)
             try:
                 with deferring_signals():
                     # The latest first, since a bench may need a node of this process to mute.
