@@ -22,7 +22,7 @@ from hil.config import Document
 from hil.node import Node
 from hil.sounding.probes import sound
 
-JOURNAL, ENDING, STDERR = "probes", "ending.json", "stderr"
+OPENED, JOURNAL, ENDING, STDERR = "opened", "probes", "ending.json", "stderr"
 # Importing costs more than a run, so each client is forked from a process that has done it.
 _WARM = ["benchmarks.fault_client", "benchmarks.fault_judge", "benchmarks.fault_warm"]
 
@@ -61,11 +61,11 @@ def _main(
     os.dup2(os.open(folder / STDERR, os.O_WRONLY | os.O_CREAT), 2)
     if prepare:
         prepare()
-    ending: dict[str, Any] = {"opened": False}
+    ending: dict[str, Any] = {}
     try:
         with ExitStack() as stack:
             bench = stack.enter_context(Bench(_served(document, stack) if on_nodes else document))
-            ending["opened"] = True
+            (folder / OPENED).touch()
             sound(bench, codes, folder / JOURNAL)
     except KeyboardInterrupt:
         ending["signal"] = "SIGINT"

@@ -103,7 +103,8 @@ def run(
             outcome.probes, age_s = len(filed), started_s + outcome.took_s / 2
             outcome.worst = judge.worst_error(filed.codes["ris"], filed.response, age_s)
             outcome.wrong = not outcome.worst < TOLERANCE
-        opened = _read_ending(folder, outcome, list(emulation.devices), sent)
+        _judge_ending(folder, outcome, list(emulation.devices), sent)
+        opened = (folder / fault_client.OPENED).exists()  # a radio boots with its oscillator on
         outcome.left_on |= judge.left_on(oscillators=opened, within_s=3 * LEASE_S)
     outcome.cpu_s += time.process_time() - cpu_s
     return outcome
@@ -146,8 +147,8 @@ def _watch(client: BaseProcess, judge: Judge, outcome: Outcome, stop_s: float) -
         client.close()
 
 
-def _read_ending(folder: Path, outcome: Outcome, devices: list[str], sent: Signal | None) -> bool:
-    """Judge how the client ended, and tell whether it had opened its bench."""
+def _judge_ending(folder: Path, outcome: Outcome, devices: list[str], sent: Signal | None) -> None:
+    """Give the verdict on how the client ended."""
     path, printed = folder / fault_client.ENDING, (folder / fault_client.STDERR).read_text()
     ending = json.loads(path.read_text()) if path.exists() else {"error": "it was killed"}
     outcome.error, outcome.cpu_s = ending.get("error", ""), ending.get("cpu_s", 0.0)
@@ -162,7 +163,6 @@ def _read_ending(folder: Path, outcome: Outcome, devices: list[str], sent: Signa
         obeyed = outcome.stopped if sent and sent.stop_s else False
         outcome.survived = outcome.probes == PROBES and (obeyed or not outcome.signal)
     outcome.unexplained = not any(getattr(outcome, k) for k in (*ENDINGS, "traceback", "hung"))
-    return bool(ending.get("opened"))
 
 
 def summary(outcomes: list[Outcome]) -> str:
