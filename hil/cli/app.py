@@ -18,7 +18,9 @@ from rich.text import Text
 from drivers.errors import InputError, MetahilError
 from drivers.progress import console, log
 from drivers.settings import Settings
+from drivers.signals import Terminated
 from drivers.stored import to_json
+from hil.runs.endings import cause_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -113,7 +115,7 @@ def command(function: Callable[..., Output | None]) -> None:
         log.setLevel(logging.DEBUG if debug else logging.INFO)
         try:
             output = function(**arguments)
-        except (Exception, KeyboardInterrupt) as error:
+        except (Exception, KeyboardInterrupt, Terminated) as error:
             if debug:
                 console.print_exception()
             status, message = _explained(error)
@@ -134,11 +136,14 @@ def command(function: Callable[..., Output | None]) -> None:
 
 
 def _explained(error: BaseException) -> tuple[int, str]:
+    message = ". ".join([cause_of(error), *getattr(error, "__notes__", ())])
     if isinstance(error, KeyboardInterrupt):
-        return 130, "interrupted"
+        return 130, message
+    if isinstance(error, Terminated):
+        return int(error.code or 1), message
     if isinstance(error, MetahilError | OSError):
-        return (2 if isinstance(error, InputError) else 1), str(error)
-    return 1, f"{type(error).__name__}: {error} (run with --debug for the traceback)"
+        return (2 if isinstance(error, InputError) else 1), message
+    return 1, f"{message} (run with --debug for the traceback)"
 
 
 def _leave(status: int, message: str) -> NoReturn:

@@ -50,8 +50,8 @@ def write_page(
 def write_report(run: Run, path: Path | None = None) -> Path:
     """Draw a run's report, by default into its own folder."""
     record, notes = run.record, facts.notes(run.metrics)
-    if record["status"] != "done":
-        notes.insert(0, f"This run did not finish: {record.get('error', 'it was stopped')}")
+    if unfinished := run.unfinished():
+        notes.insert(0, unfinished)
     return write_page(
         path or run.report,
         f"{record['command']} {record['name']}",

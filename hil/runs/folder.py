@@ -13,8 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from drivers.errors import InputError
+from drivers.signals import deferring_signals, exiting_on_termination
 from drivers.stored import CHECKPOINTS, RECALIBRATION, check_header, header, to_json, write_whole
+from hil.runs.endings import cause_of, how_to_resume, is_interruption
 from hil.runs.resuming import require_same_devices, require_same_settings
+from hil.runs.writer import LOCK_FILE, is_being_written, writing
 
 RUN_FILE = "run.json"
 _LIBRARIES = ("metahil", "numpy", "scipy", "torch", "scikit-learn")
@@ -34,7 +37,7 @@ def check_free(out: str | Path | None, resume: bool = False) -> None:
 def _barely_begun(path: Path) -> bool:
     """Whether a run died in `path` before it wrote its record."""
     names = {file.name.removesuffix(".partial") for file in path.glob("*")}
-    return path.is_dir() and names <= {"details.json", "metrics.json", RUN_FILE}
+    return path.is_dir() and names <= {"details.json", "metrics.json", RUN_FILE, LOCK_FILE}
 
 
 def new_folder(out: str | Path | None, name: str) -> Path:
@@ -94,36 +97,66 @@ class Run:
         It is new, or with `resume` the one in `out`, which must have the same settings once its
         record is `updated` to this release.
         """
-        now = datetime.now(UTC).isoformat(timespec="seconds")
         asked = json.loads(to_json({"command": command, **settings}))
-        if resume and out and (Path(out) / RUN_FILE).is_file():
-            run = cls.open(out)
-            require_same_settings(updated(run.record), asked, str(out))
-            if run.done:
+        path = Path(out) if resume and out and Path(out).is_dir() else new_folder(out, name)
+        with exiting_on_termination(), writing(path):
+            if not (path / RUN_FILE).is_file():
+                run = cls._begun(path, name, asked)
+            else:
+                check_free(path, resume)  # another run may have taken the folder just now
+                run = cls.open(path)
+                require_same_settings(updated(run.record), asked, str(path))
+                if run.done:
+                    yield run
+                    return
+                run._note_resuming()
+            run.record["status"] = "running"
+            try:
+                run.save()
                 yield run
-                return
-            run.record.setdefault("resumed", []).append(now)
-            run.record.pop("error", None)
-            # The next attempt starts from the first twin, and checks the bench afresh.
-            for folder in run.path.glob(f"{RECALIBRATION}*"):
-                folder.rename(run.path / f"interrupted-{len(run.record['resumed'])}-{folder.name}")
-                shutil.rmtree(run.path / CHECKPOINTS, ignore_errors=True)
-        else:
-            versions = {"python": platform.python_version(), **{n: version(n) for n in _LIBRARIES}}
-            begun = {"name": name, "started": now, "versions": versions, "devices": {}}
-            path = Path(out) if resume and out and Path(out).is_dir() else new_folder(out, name)
-            run = cls(path, header("run") | begun | asked)
-        record = run.record
-        record["status"] = "running"
-        run.save()
-        try:
-            yield run
-            record["status"] = "done"
-        except BaseException as error:
-            record["status"], record["error"] = "failed", str(error) or type(error).__name__
-            raise
-        finally:
-            run.save()
+                run.record["status"] = "done"
+                run.save()
+            except BaseException as error:
+                run._note_failure(error)
+                raise
+
+    @classmethod
+    def _begun(cls, path: Path, name: str, asked: dict[str, Any]) -> "Run":
+        versions = {"python": platform.python_version(), **{n: version(n) for n in _LIBRARIES}}
+        begun = {"name": name, "started": _now(), "versions": versions, "devices": {}}
+        return cls(path, header("run") | begun | asked)
+
+    def _note_resuming(self) -> None:
+        self.record.setdefault("resumed", []).append(_now())
+        for key in ("error", "interrupted"):
+            self.record.pop(key, None)
+        # The next attempt starts from the first twin, and checks the bench afresh.
+        for folder in self.path.glob(f"{RECALIBRATION}*"):
+            folder.rename(self.path / f"interrupted-{len(self.record['resumed'])}-{folder.name}")
+            shutil.rmtree(self.path / CHECKPOINTS, ignore_errors=True)
+
+    def _note_failure(self, error: BaseException) -> None:
+        self.record |= {"status": "failed", "error": cause_of(error)}
+        if is_interruption(error):
+            self.record["interrupted"] = True
+            error.add_note(how_to_resume(self.record["command"], self.path))
+        with deferring_signals(), suppress(OSError):  # a full disk must not hide the first error
+            self.save()
+
+    def unfinished(self) -> str | None:
+        """If the run has not finished: what became of it, and what to do next."""
+        if self.done:
+            return None
+        next_step = how_to_resume(self.record["command"], self.path)
+        if self.record["status"] == "failed":
+            cause = f"This run did not finish: {self.record['error']}"
+            return f"{cause}. {next_step}" if self.record.get("interrupted") else cause
+        if is_being_written(self.path):
+            return "This run is still running. These are its figures so far."
+        return (
+            "This run did not finish: its process was killed, the computer stopped, or the disk "
+            f"was too full to say why. {next_step}"
+        )
 
     def __getitem__(self, key: str) -> Any:
         return self.metrics[key]
@@ -144,7 +177,8 @@ class Run:
 
     def summary(self) -> dict[str, Any]:
         """What `--json` prints."""
-        return {**self.metrics, "out": str(self.path), "report": str(self.report)}
+        state = {"status": self.record["status"], "unfinished": self.unfinished()}
+        return {**self.metrics, **state, "out": str(self.path), "report": str(self.report)}
 
     def save(self) -> None:
         """Write the three files, the record last, since it is what makes the folder a run."""
@@ -152,6 +186,10 @@ class Run:
         for name, content in parts.items():
             text = to_json(content, indent=None if content is self.details else 2)
             write_whole(self.path / name, text.encode())
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
 
 
 def _read(path: Path) -> dict[str, Any]:

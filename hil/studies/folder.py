@@ -2,7 +2,8 @@
 
 import json
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from drivers.errors import InputError
 from drivers.stored import check_header, write_new, write_whole
 from hil.report import facts
 from hil.runs.folder import Run, new_folder
+from hil.runs.writer import writing
 from hil.studies.file import shown
 from hil.studies.means import Mean, figures_of, means_of
 
@@ -36,22 +38,15 @@ class Study:
         return study
 
     @classmethod
-    def claim(cls, out: str | Path | None, record: dict[str, Any]) -> "Study":
-        """A new folder, or the one that an earlier sweep of the same study left."""
-        if out is None or not (Path(out) / STUDY_FILE).is_file():
-            return cls(new_folder(out, record["name"]), record)
-        earlier = _record(Path(out))
-        keys = {trial["key"] for trial in record["trials"]}
-        # A study that has moved, or gone to another machine, is known by its trials.
-        moved = any(trial["key"] in keys for trial in earlier["trials"])
-        if earlier["name"] != record["name"] or not (
-            moved or earlier["folder"] == record["folder"]
-        ):
-            raise InputError(
-                f"{out} holds another study, {earlier['name']} of {earlier['folder']}, "
-                "and results are never overwritten"
-            )
-        return cls(Path(out), record)
+    @contextmanager
+    def claimed(cls, out: str | Path | None, record: dict[str, Any]) -> Iterator["Study"]:
+        """A new folder, or the one that an earlier sweep of the same study left, to write alone."""
+        begun = out is not None and (Path(out) / STUDY_FILE).is_file()
+        path = Path(out) if out and begun else new_folder(out, record["name"])
+        with writing(path):
+            if (path / STUDY_FILE).is_file():
+                _require_same_study(_record(path), record, path)
+            yield cls(path, record)
 
     @property
     def table(self) -> Path:
@@ -149,6 +144,17 @@ class Study:
             "table": str(self.table),
             "report": str(self.report),
         }
+
+
+def _require_same_study(earlier: dict[str, Any], record: dict[str, Any], path: Path) -> None:
+    keys = {trial["key"] for trial in record["trials"]}
+    # A study that has moved, or gone to another machine, is known by its trials.
+    moved = any(trial["key"] in keys for trial in earlier["trials"])
+    if earlier["name"] != record["name"] or not (moved or earlier["folder"] == record["folder"]):
+        raise InputError(
+            f"{path} holds another study, {earlier['name']} of {earlier['folder']}, "
+            "and results are never overwritten"
+        )
 
 
 def _column(figure: str, point: Mapping[str, Any]) -> str:

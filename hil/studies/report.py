@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from drivers.errors import unknown
 from hil.report.figures import label, new_figure
 from hil.report.page import write_page
+from hil.runs.writer import is_being_written
 from hil.studies.file import Plot, described, shown
 from hil.studies.folder import Study
 from hil.studies.means import Mean
@@ -18,6 +19,9 @@ _MARKERS = "osD^vP"
 _DASHES = ("-", "--", ":", "-.")
 _MAX_LEGEND = 24
 _MAX_TICKS = 10
+
+_RUNNING = "This study is still running. These are its figures so far."
+_KILLED = "This study's process was killed. To go on, sweep again with"
 
 
 def write_study_report(study: Study, path: Path | None = None) -> Path:
@@ -43,6 +47,9 @@ def source(study: Study) -> str:
 def notes(study: Study) -> list[str]:
     """What a reader must know before quoting the figures."""
     found = [study.record["notes"]] if study.record["notes"] else []
+    if study.record["status"] == "running":
+        live = is_being_written(study.path)
+        found.append(_RUNNING if live else f"{_KILLED} --out {study.path}")
     if missing := sum(row["status"] != "done" for row in study.rows):
         found.append(f"{missing} of {len(study.rows)} trials have no result, and are in no mean.")
     known = {mean.figure for mean in study.means}

@@ -44,8 +44,8 @@ def sweep(
     trials = checked_trials(grid, inputs, data_dir, device)
     if scheduler is None or any(trial.physical for trial in trials):
         checked_device(device)
-    with exiting_on_termination(), runners as runner:
-        result = Study.claim(out, _record(grid, trials, device, scheduler))
+    record = _record(grid, trials, device, scheduler)
+    with exiting_on_termination(), runners as runner, Study.claimed(out, record) as result:
         missing = [trial for trial in trials if not result.finished(trial.job.key)]
         result.record["reused"] = len(trials) - len(missing)
         result.save()
