@@ -7,7 +7,7 @@ from typing import Any
 
 from drivers.contracts import Context
 from drivers.errors import InputError, unknown
-from drivers.settings import Settings, parse
+from drivers.settings import Settings, lowered, naming, parse
 
 GROUP = "metahil.drivers"
 SIMULATED = "sim"
@@ -25,7 +25,8 @@ def resolve(kind: str, table: Mapping[str, Any], source: str, place: str) -> tup
 
     `source` and `place` are the file and the table's dotted name, for errors.
     """
-    keys = {key.lower(): value for key, value in table.items()}
+    with naming(f"{source}: {place}"):
+        keys = lowered(table)
     if "driver" not in keys:
         raise InputError(f"{source}: {place}.driver is required ({', '.join(available(kind))})")
     driver_name = str(keys.pop("driver")).lower()

@@ -24,6 +24,16 @@ def _unescaped(text: str) -> str:
 PathText = Annotated[str, AfterValidator(_unescaped)]
 
 
+def lowered(table: Mapping[str, Any]) -> dict[str, Any]:
+    """`table` with its keys in lower case. Two that then agree are refused, so neither wins."""
+    result: dict[str, Any] = {}
+    for key, value in table.items():
+        if (name := str(key).lower()) in result:
+            raise InputError(f"key {name!r} is given twice, in different letter case")
+        result[name] = value
+    return result
+
+
 class Settings(BaseModel):
     """An immutable table of settings. Keys may be in any letter case; unknown ones are errors."""
 
@@ -34,16 +44,12 @@ class Settings(BaseModel):
     def _known_keys(cls, data: Any) -> Any:
         if not isinstance(data, Mapping):
             return data
-        table: dict[str, Any] = {}
-        for key, value in data.items():
-            name = str(key).lower()
+        table = lowered(data)
+        for key, (name, value) in zip(data, table.items(), strict=True):
             if name not in cls.model_fields:
                 raise unknown("key", key, cls.model_fields)
-            if name in table:
-                raise InputError(f"key {name!r} is given twice")
             if _holds_bool(value) and not _takes_bool(cls.model_fields[name].annotation):
                 raise InputError(f"key {name!r} takes no true or false")  # they would pass as 1, 0
-            table[name] = value
         return table
 
 

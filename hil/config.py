@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from drivers.errors import InputError, unknown
-from drivers.settings import BACKSLASHES
+from drivers.settings import BACKSLASHES, lowered
 
 PRESETS = Path(__file__).parent / "presets"
 PRESET_FOLDERS = {"bench": "benches", "experiment": "experiments", "study": "studies"}
@@ -30,6 +30,7 @@ class Document:
     def changed(self, overrides: Overrides | None) -> "Document":
         """A copy with `overrides` applied."""
         tables = copy.deepcopy(self.tables)
+        lowered(overrides or {})
         for dotted, value in (overrides or {}).items():
             *parents, last = dotted.split(".")
             table = tables

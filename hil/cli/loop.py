@@ -6,6 +6,8 @@ from typing import Annotated, Any
 import typer
 
 import hil
+from drivers.errors import InputError
+from drivers.settings import lowered
 from hil.cli.app import BenchArgument, BenchOption, DataDir, Device, Out, Output, Seed, Set
 from hil.config import parse_assignments
 from hil.report import facts
@@ -28,9 +30,12 @@ def shown(result: Run) -> Output:
 
 
 def _overrides(assignments: list[str] | None, seed: int | None = None) -> dict[str, Any]:
-    return parse_assignments(assignments or ()) | (
-        {} if seed is None else {"experiment.seed": seed}
-    )
+    overrides = parse_assignments(assignments or ())
+    if seed is None:
+        return overrides
+    if "experiment.seed" in lowered(overrides):
+        raise InputError("--seed and --set experiment.seed set the same thing; give one of them")
+    return overrides | {"experiment.seed": seed}
 
 
 def demo(
