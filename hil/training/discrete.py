@@ -1,11 +1,13 @@
 """Searching the cells' codes directly, from nothing but the loss."""
 
 import itertools
+import math
 from collections.abc import Iterator
 
 import numpy as np
 import torch
 
+from drivers.errors import RunError
 from drivers.layout import Codes
 from drivers.progress import progress
 from hil.channels.seam import Channel
@@ -45,6 +47,8 @@ class Objective:
         if self._calls == len(self._losses):
             outputs = self.system(self._inputs, self._channel)
             self._losses.append(float(self.system.loss(outputs, self._targets)))
+            if not math.isfinite(self._losses[-1]):
+                raise RunError(f"the search cannot go on: its loss is {self._losses[-1]}")
             self._checkpoint.offer(lambda: {"search": {"losses": torch.tensor(self._losses)}})
         self._calls += 1
         return self._losses[self._calls - 1]

@@ -11,6 +11,7 @@ from hil.channels.seam import Channel
 from hil.data.sets import Split
 from hil.systems.base import System
 from hil.training.checkpoint import Descent
+from hil.training.divergence import require_converging, require_finite
 from hil.training.settings import TrainingSettings
 
 _CURVE_POINTS = 100
@@ -76,7 +77,11 @@ def descend(
             if done > ends[1]:
                 system.surfaces.requires_grad_(False)
             system.zero_grad()
-            losses[step] = gradient(*batch).detach()
+            try:
+                losses[step] = gradient(*batch).detach()
+            except Exception:
+                require_finite(system, losses)  # else a bench or a solver would take the blame
+                raise
             optimiser.step()
             if surfaces[0].grad is not None:
                 system.surfaces.confine()
@@ -86,6 +91,7 @@ def descend(
     for parameter, flag in zip(surfaces, trainable, strict=True):
         parameter.requires_grad_(flag)
     system.eval()
+    require_converging(system, losses)
     return thinned(losses)
 
 

@@ -83,7 +83,9 @@ def probes_of(layout, phase="known"):
 def train(plan, channel, device, monkeypatch, method=gradient.backpropagation):
     system = plan.new_system(plan.layout, continuous=plan.experiment.file.fading.continuous)
     monkeypatch.setattr(gradient, "progress", lambda *_: watched_steps(device))
+    # These two read the losses back, once the steps are over.
     monkeypatch.setattr(gradient, "thinned", lambda losses: losses)
+    monkeypatch.setattr(gradient, "require_converging", lambda *_: None)
     step, settings = method(system.to(device), channel), plan.experiment.file.training
     losses = gradient.descend(system, step, plan.task.train, 4, settings, "")
     assert losses.device.type == device
