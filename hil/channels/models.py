@@ -47,12 +47,14 @@ class TwinChannel:
         return self._noise_power + self._error_power * sent_power
 
     def response(self, states: States) -> Tensor:
+        self.twin.require_usable()
         if states:
             return self.twin.model(states)
         both = states_of(opposite_patterns(self.layout), self.layout, self._noise_power.device)
         return self.twin.model(both).mean(0, keepdim=True)
 
     def singular_values(self, count: int) -> Tensor:
+        self.twin.require_usable()
         if not isinstance(model := self.twin.model, Network):
             raise RunError(f"the twin is {self.twin.scores.model}, so it has no modes to fit")
         return torch.linalg.svdvals(model.link(*self.layout.routes[0]))[None, :, :count]

@@ -13,6 +13,7 @@ from pydantic import Field, JsonValue, PositiveInt, field_validator, model_valid
 from torch import Tensor
 
 from drivers.errors import InputError, unknown
+from drivers.seeds import stream
 from drivers.settings import PathText, Settings, naming
 from hil.data import cifar, factories
 from hil.data.datasets import read_datasets
@@ -21,6 +22,7 @@ from hil.data.images import read_images
 from hil.data.labelled import Labelled, prepared
 from hil.data.npz import read_npz
 
+MAX_VALIDATION_SAMPLES = 10_000
 _CLASSES = {
     "digits": "0 1 2 3 4 5 6 7 8 9",
     "mnist": "0 1 2 3 4 5 6 7 8 9",
@@ -44,6 +46,7 @@ class DataSettings(Settings):
     image_size: int | None = Field(None, ge=1, le=1024)  # of an image folder
     train_samples: PositiveInt | None = None  # use only the first so many
     test_samples: PositiveInt | None = None
+    validation: bool = False  # score on a part of the training data, and leave the test set unseen
 
     @model_validator(mode="before")
     @classmethod
@@ -117,6 +120,8 @@ def load_task(settings: DataSettings, data_dir: str | Path | None = None) -> Tas
         raise InputError(f"{settings.name} has classes; data.targets = 'values' needs other data")
     loaded = _own(settings, root) if own else _built_in(settings.name, root)
     arrays, scale, classes, fingerprint = loaded
+    if settings.validation:
+        arrays = _validation_split(*arrays[:2])
 
     def split(inputs: Tensor, targets: Tensor) -> Split:
         if settings.targets == "inputs":
@@ -135,6 +140,17 @@ def load_task(settings: DataSettings, data_dir: str | Path | None = None) -> Tas
     if (train.targets == train.targets[0]).all():
         raise InputError(f"{settings.name}: every training sample has the same target")
     return Task(train, test, (), fingerprint)
+
+
+def _validation_split(inputs: np.ndarray, labels: np.ndarray) -> list[np.ndarray]:
+    """The training samples in two parts, of which the second stands in for the test set."""
+    count = min(len(inputs) // 5, MAX_VALIDATION_SAMPLES)
+    if not count:
+        raise InputError("data.validation needs at least 5 training samples")
+    # Always the same samples, whatever the experiment's seed, so that settings compare fairly.
+    order = stream(0, "validation").permutation(len(inputs))
+    kept, held = np.sort(order[count:]), order[:count]
+    return [inputs[kept], labels[kept], inputs[held], labels[held]]
 
 
 def _built_in(name: str, root: Path | None) -> _Loaded:

@@ -40,6 +40,7 @@ class Reach:
     @classmethod
     def of(cls, twin: Twin, seed: int) -> Self:
         """A level, in the constants above, is the rms by which random patterns move the pair."""
+        twin.require_usable()
         layout = twin.layout
         responses = twin.model.predict(layout.random_codes(_SURVEYED, stream(seed, "reach")))
         spread = responses.var(0).mean(0)

@@ -13,12 +13,15 @@ from hil import config
 from hil.experiment import Experiment, split_overrides
 from hil.loop.calibrating import calibrate_into, keep_twin
 from hil.loop.estimate import estimated_bench_time_s
+from hil.loop.idle import refuse
 from hil.loop.inferring import infer_into
 from hil.loop.plan import Plan
 from hil.loop.recording import Folder, origin, reported
 from hil.loop.training import note_models, train_into, untrained
 from hil.runs.folder import Run, check_free
 from hil.runs.models import FILE_NAME as MODEL_FILE
+
+_OF_TRAINING = {"training", "control_training", "model"}
 
 
 def run(
@@ -36,6 +39,7 @@ def run(
     """Calibrate (unless given a `twin`), train, push the codes, and test over the air."""
     check_free(out, resume)
     plan = Plan.make(experiment, bench, overrides, data_dir, device, twin)
+    refuse(plan.in_vain)
     known = plan.twin
     with _recording(out, "run", plan, twin, resume) as result:
         if result.done:
@@ -71,6 +75,7 @@ def train(
     """Train on a stored twin, or on the experiment's fading model. Bench trainers use `bench`."""
     check_free(out, resume)
     plan = Plan.make(experiment, bench, overrides, data_dir, device, twin, training_only=True)
+    refuse(plan.in_vain)
     known = plan.twin
     if plan.bench and known is None:
         raise InputError("training for a bench needs --twin, the folder that `calibrate` wrote")
@@ -125,6 +130,7 @@ def infer(
         )
     twin_folder = source if has_twin else None
     plan = Plan.make(document, bench, overrides, data_dir, device, twin_folder, trained=True)
+    refuse(plan.in_vain)
     if channels_file and plan.channels:
         plan.channels.require_unseen(channels_file)
     twin = plan.twin
@@ -136,7 +142,7 @@ def infer(
         if twin:
             _inherit_twin(result, twin, source)
             _announce(result, plan, calibrates=False, trains=False)
-        result.metrics |= {key: earlier.metrics[key] for key in ("training", "model")}
+        result.metrics |= {k: v for k, v in earlier.metrics.items() if k in _OF_TRAINING}
         result.details["loss"] = earlier.details.get("loss", {})
         if not (result.path / MODEL_FILE).exists():
             models.save(result.path)

@@ -27,7 +27,8 @@ def estimated_bench_time_s(plan: Plan, calibrates: bool, trains: bool) -> float:
     total = 1.1 * file.calibration.budget(plan.layout) * _state_s(bench, 0) * calibrates
     if trains and file.training.trainer != "twin":
         steps = file.training.bench_steps * (2 if file.training.trainer == "spsa" else 1)
-        total += steps * batch_s(min(file.training.batch_size, len(plan.task.train)))
+        trained = 1 + len(set(plan.experiment.comparisons) - {"digital", "scrambled"})
+        total += trained * steps * batch_s(min(file.training.batch_size, len(plan.task.train)))
     passes = {"digital": 0, "scrambled": file.inference.scrambled_draws}
     repeats = 1 + sum(passes.get(name, 1) for name in plan.experiment.comparisons)
     sizes = [len(range(len(plan.task.test))[span]) for span in spans(plan)]

@@ -26,6 +26,7 @@ from hil.loop.training import (
 from hil.runs.folder import Run
 from hil.runs.models import MAIN, Models
 from hil.sounding.campaign import calibrate_bench
+from hil.systems import System
 from hil.systems.tally import Tally
 from hil.training.checkpoint import Checkpoint
 
@@ -37,13 +38,14 @@ def infer_into(run: Run, plan: Plan, models: Models, twin: Twin | None) -> None:
     """Record the figure over the air, and the controls."""
     if twin is None:
         _on_fading(run, plan, models)
+        tested = models.systems
     else:
         with plan.open_bench("infer") as bench:
             run.metrics["provenance"] = bench.provenance
             run.note_devices("infer", bench.identities)
-            models = _OnBench(run, plan, models, twin, bench).infer()
+            tested = _OnBench(run, plan, models, twin, bench).infer()
         note_bench_use(run, "infer", bench)
-    found = models.systems[MAIN].findings(models.systems)
+    found = tested[MAIN].findings(tested)
     notes = [*found.notes, *(plan.channels.notes() if plan.channels else ())]
     shown = {"tables": found.tables, "notes": notes}
     run.metrics |= {**found.figures, **{key: value for key, value in shown.items() if value}}
@@ -81,10 +83,11 @@ class _OnBench:
         updated = any(name.endswith("updated") for name in twin.scores.candidates)
         self._full_probes = round(twin.scores.probes / (RECALIBRATION_SHARE if updated else 1))
         self._drift = run.metrics["drift"] = {"checks": [], "recalibrations": [], "stale": False}
+        self._tested: dict[str, System] = {}
         self._use(models, twin)
 
-    def infer(self) -> Models:
-        """Test every system, and give back those tested: drift may have replaced them."""
+    def infer(self) -> dict[str, System]:
+        """Test every system, and give back the one behind each figure: drift replaces them."""
         self._still_true(self._air.verdict)
         batches, tally = spans(self._plan), self._models.systems[MAIN].tally()
         pending: list[tuple[Tensor, Tensor]] = []
@@ -113,11 +116,17 @@ class _OnBench:
         self._tap.note(run, self._plan, self._air.noise_power)
         run.metrics["link"] = {"faint_readings": self._air.faint}
         run.save()
+        self._tested[MAIN], facts = self._models.systems[MAIN], run.metrics["model"]
         for name in controls(self._plan):
+            if name == "scrambled":
+                self._meet()
             # Drift would harm a control alone, and so flatter the figure that it is set against.
             score_control(run, name, self._models, self._air, self._plan)
             while name != "scrambled" and not self._still_true(self._air.verify()):
                 score_control(run, name, self._models, self._air, self._plan)
+            if name != "scrambled":
+                self._tested[name] = self._models.systems[name]
+        run.metrics["model"] = facts
         session = self._air.session
         run.metrics["link"] |= {
             "coherence": session.path.coherence,
@@ -128,7 +137,7 @@ class _OnBench:
                 "carrier_offset_hz": link.offset_hz,
                 "frames": dict(link.counts),
             }
-        return self._models
+        return self._models.systems | self._tested
 
     def _meet(self) -> None:
         if not self._met:
@@ -163,7 +172,8 @@ class _OnBench:
     def _recalibrate(self) -> None:
         run, plan, old = self._run, self._plan, self._air.twin
         twin, folder = self._calibrate(old, round(RECALIBRATION_SHARE * self._full_probes))
-        if twin.validation_db > max(old.validation_db + _MUCH_WORSE_DB, self._settings.stale_db):
+        worse_db = max(old.validation_db + _MUCH_WORSE_DB, self._settings.stale_db)
+        if twin.validation_db > worse_db or (old.usable and not twin.usable):
             twin, folder = self._calibrate(old, self._full_probes)
         models = train_models(run, plan, twin)
         if plan.experiment.file.training.trainer != "twin":
@@ -186,8 +196,7 @@ class _OnBench:
         )
         twin.save(folder)
         before_db = run.metrics["twin"]["nmse_db"]
-        events.append(
-            {"folder": folder.name, "probes": twin.scores.probes, "old_nmse_db": before_db}
-        )
+        event = {"folder": folder.name, "probes": twin.scores.probes, "old_nmse_db": before_db}
+        events.append(event | {"tested_before": list(self._tested)})
         keep_twin(run, twin, sounding.measurements)
         return twin, folder

@@ -10,13 +10,14 @@ import torch
 from calibration.fading.sets import ChannelSet
 from calibration.models.nominal import has_geometry
 from calibration.twin import Twin, load_twin
-from drivers.errors import InputError
+from drivers.errors import InputError, RunError
 from drivers.layout import Layout
 from hil import config
 from hil.bench import Bench
 from hil.channels.models import FadingChannel, Wire
 from hil.data.sets import Task
 from hil.experiment import Experiment, split_overrides
+from hil.loop.idle import asked_in_vain, idle_settings
 from hil.loop.start import load_weights
 from hil.runs.models import MAIN
 from hil.systems import System
@@ -48,6 +49,7 @@ class Plan:
     bench: config.Document | None
     device: str
     twin: Twin | None  # the stored twin that the run starts from
+    in_vain: dict[str, str]  # the overrides that cannot act, each with its reason
 
     @classmethod
     def make(
@@ -97,13 +99,22 @@ class Plan:
             if document or twin:
                 raise InputError(f"the {name} baseline needs a fading model; leave it out")
         task = experiment.system.load_task(file.data, data_dir)
-        plan = cls(experiment, task, layout, document, checked_device(device), twin)
+        idle = idle_settings(
+            experiment,
+            task,
+            on_fading=not (document or twin),
+            has_twin=twin is not None,
+            has_bench=bench is not None,
+        )
+        in_vain = asked_in_vain(overrides, idle)
+        plan = cls(experiment, task, layout, document, checked_device(device), twin, in_vain)
         system = plan.new_system(layout)
         system.require(None if document or twin else file.fading, experiment.path(""))
         check_trainer(system, file.training)
         for control in {"scrambled", "fixed_surface"} & set(file.experiment.controls):
             if not system.uses_surfaces:
                 raise InputError(f"the {control} control has no meaning without a surface")
+        plan.require_trainable_on(twin)
         if not trained:
             plan.warm_start(system)
         return plan
@@ -113,6 +124,18 @@ class Plan:
         """The file that the run's fading model draws from."""
         fading = None if self.bench or self.twin else self.experiment.file.fading
         return fading.channels(self.experiment.path("")) if fading else None
+
+    def require_trainable_on(self, twin: Twin | None) -> None:
+        """Refuse an unusable twin, unless it only has to anchor the bench."""
+        training = self.experiment.file.training
+        if twin is None or (training.model_free and not self.experiment.system.needs_twin):
+            return
+        try:
+            twin.require_usable()
+        except RunError as error:
+            if training.model_copy(update={"epochs": 0}).model_free and training.epochs:
+                error.add_note(f"With training.epochs = 0, {training.trainer} needs no twin")
+            raise
 
     def open_bench(self, stage: str) -> Bench:
         """The bench, to enter for one stage. A simulated one has new phases at each stage."""

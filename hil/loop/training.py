@@ -24,7 +24,13 @@ from hil.runs.folder import Run
 from hil.runs.models import FILE_NAME as MODEL_FILE
 from hil.runs.models import MAIN, Models
 from hil.training.checkpoint import Checkpoint
-from hil.training.trainers import Effort, train_on_bench, train_on_model
+from hil.training.trainers import (
+    Effort,
+    settings_for,
+    train_further,
+    train_on_bench,
+    train_on_model,
+)
 
 _TITLES = {
     MAIN: "Training",
@@ -63,8 +69,10 @@ def forget_checkpoints(run: Run) -> None:
 
 def train_models(run: Run, plan: Plan, twin: Twin | None, resumable: bool = False) -> Models:
     """Train every system on `twin`, or on the fading model if there is none."""
+    plan.require_trainable_on(twin)
     models, seed = untrained(plan, twin), plan.experiment.seed
-    run.metrics["training"], run.details["loss"] = [], {}
+    modelled = twin is None or twin.usable
+    run.metrics["training"], run.metrics["control_training"], run.details["loss"] = [], {}, {}
     for name, system in models.systems.items():
         used = nominal_twin(twin) if twin and name == "uncalibrated" else twin
         channel: Channel = TwinChannel(used, seed) if used else plan.fading("training")
@@ -78,6 +86,8 @@ def train_models(run: Run, plan: Plan, twin: Twin | None, resumable: bool = Fals
         system.prepare(channel)
         if not any(parameter.requires_grad for parameter in system.parameters()):
             settings = settings.model_copy(update={"epochs": 0})
+        if not modelled:
+            settings = settings.model_copy(update={"polish_sweeps": 0})
         saved = checkpoint(run, name) if resumable else None
         effort = train_on_model(
             system,
@@ -89,27 +99,33 @@ def train_models(run: Run, plan: Plan, twin: Twin | None, resumable: bool = Fals
             saved,
         )
         # A stream of its own, so that a resumed run measures what an unbroken one does.
-        if name != "digital":
+        if name != "digital" and modelled:
             system.settle(TwinChannel(used, seed) if used else plan.fading("settling"))
         facts = system.commit(used, seed) if used and name != "digital" else {}
         if name == MAIN:
             run.metrics["model"] = facts
-            _note_effort(run, effort)
-        else:
-            run.details["loss"][name] = effort.loss
+        _note_effort(run, name, effort)
     return models
 
 
 def adapt_on_bench(
-    run: Run, plan: Plan, models: Models, air: BenchChannel, saved: Checkpoint | None = None
+    run: Run, plan: Plan, models: Models, air: BenchChannel, resumable: bool = False
 ) -> None:
-    """Continue the main system's training with the hardware in the loop."""
-    experiment = plan.experiment
-    system, settings = models.systems[MAIN], experiment.file.training
-    _note_effort(
-        run, train_on_bench(system, air, plan.task.train, settings, experiment.seed, saved)
-    )
-    system.settle(air)
+    """Continue training with the hardware in the loop. Every system gets as many steps."""
+    split, seed = plan.task.train, plan.experiment.seed
+    for name, system in models.systems.items():
+        settings = plan.experiment.file.training
+        label = "on the bench" if name == MAIN else f"{name} on the bench"
+        saved = checkpoint(run, label, air.bench) if resumable else None
+        if name == "digital":
+            effort = train_further(system, Wire(system.layout), split, settings, seed, saved)
+        elif own := settings_for(system, settings):
+            twin = nominal_twin(air.twin) if name == "uncalibrated" else air.twin
+            effort = train_on_bench(system, air, split, own, seed, saved, twin)
+            system.settle(air)
+        else:
+            continue
+        _note_effort(run, name, effort)
     models.references = air.references
 
 
@@ -126,7 +142,7 @@ def train_into(run: Run, plan: Plan, twin: Twin | None) -> Models:
             run.note_devices("train", bench.identities)
             air = BenchChannel(bench, twin)
             _require_no_drift(run, air, plan)
-            adapt_on_bench(run, plan, models, air, checkpoint(run, "on the bench", bench))
+            adapt_on_bench(run, plan, models, air, resumable=True)
         note_bench_use(run, "train", bench)
     note_models(run, plan, models, twin)
     run.save()
@@ -155,13 +171,17 @@ def note_models(run: Run, plan: Plan, models: Models, twin: Twin | None) -> None
     run.metrics |= {
         "experiment": plan.experiment.document.name,
         "test_samples": len(plan.task.test),
+        "scored_on": "validation" if plan.experiment.file.data.validation else "test",
         "operations": {"in_the_air": system.in_the_air, "in_software": system.in_software},
     }
     if digital := models.systems.get("digital"):
         note_score(run, system, "digital", score(digital, Wire(digital.layout), plan))
-    if twin:
+    if twin and twin.usable:
         forecast = score(system, TwinChannel(twin, plan.experiment.seed), plan)
         note_score(run, system, "on_the_twin", forecast)
+    else:  # drift may have replaced a usable twin
+        for figures in (system.metric, "intervals"):
+            run.metrics.get(figures, {}).pop("on_the_twin", None)
     run.details["phases_deg"] = {
         name: np.rad2deg(state.response[:_DRAWN_STATES].detach().angle().cpu().numpy())
         .round()
@@ -171,7 +191,12 @@ def note_models(run: Run, plan: Plan, models: Models, twin: Twin | None) -> None
     }
 
 
-def _note_effort(run: Run, effort: Effort) -> None:
+def _note_effort(run: Run, name: str, effort: Effort) -> None:
     facts = asdict(effort)
-    run.details["loss"][effort.trainer] = facts.pop("loss")
-    run.metrics["training"].append(facts)
+    loss = facts.pop("loss")
+    if name == MAIN:
+        run.details["loss"][effort.trainer] = loss
+        run.metrics["training"].append(facts)
+    else:
+        run.details["loss"].setdefault(name, loss)
+        run.metrics["control_training"].setdefault(name, []).append(facts)

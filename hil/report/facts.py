@@ -39,11 +39,15 @@ def tables(metrics: dict[str, Any]) -> dict[str, Rows]:
 def notes(metrics: dict[str, Any]) -> list[str]:
     """What a reader must know before quoting the figures."""
     found = [*metrics.get("notes", ()), *metrics.get("twin", {}).get("notes", ())]
+    if metrics.get("scored_on") == "validation":
+        found.insert(0, "These figures are on validation data. The test set was not used.")
     drift = metrics.get("drift", {})
     if drift.get("stale"):
         found.append("The twin was stale during inference, and was not recalibrated.")
     for event in drift.get("recalibrations", ()):
         found.append(f"The bench drifted. The new twin and model are in {event['folder']}.")
+        if before := ", ".join(event.get("tested_before", ())).replace("_", " "):
+            found[-1] += f" These were measured before it, with the earlier model: {before}."
     if faint := metrics.get("link", {}).get("faint_readings"):
         found.append(f"{faint} readings were too faint to detect, so the power is an upper bound.")
     return found
@@ -65,7 +69,7 @@ def _result(metrics: dict[str, Any]) -> Rows:
         if (explained := metrics.get("r2", {}).get(name)) is not None:
             text += f"; R² {explained:.3f}"
         rows.append((f"{metric.removesuffix('_db')}, {name}".replace("_", " "), text))
-    rows.append(("test samples", f"{metrics['test_samples']:,}"))
+    rows.append((f"{metrics.get('scored_on', 'test')} samples", f"{metrics['test_samples']:,}"))
     if "received_snr_db" in metrics:
         rows.append(("received SNR", f"{metrics['received_snr_db']:.1f} dB"))
     for key, value in metrics.get("model", {}).items():
@@ -146,6 +150,10 @@ def _bench(metrics: dict[str, Any]) -> Rows:
     for effort in metrics.get("training", ()):
         cost = f"{effort['surface_writes']:,} writes, {effort['bench_time_s']:.1f} s of bench time"
         rows.append((f"trainer: {effort['trainer']}", f"{effort['steps']:,} steps, {cost}"))
+    for name, efforts in metrics.get("control_training", {}).items():
+        if len(efforts) > 1:
+            steps = " and ".join(f"{effort['steps']:,} ({effort['trainer']})" for effort in efforts)
+            rows.append((f"steps of {name}".replace("_", " "), steps))
     if "coherence" in link:
         rows.append(("coherence", link["coherence"]))
     if "frames" in link:

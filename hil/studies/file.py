@@ -164,6 +164,7 @@ class Grid:
     plots: list[Plot]
     points: list[Point]
     starts: dict[str, Start]  # those that the points name, at this scale
+    asked: frozenset[str]  # the keys that the caller changed
 
     @classmethod
     def load(
@@ -197,7 +198,9 @@ class Grid:
             starts = _starts(file, chosen, changed, points, table, document.folder)
         except InputError as error:
             raise InputError(f"{document.name}: {error}") from error
-        return cls(document, scale, table, fixed, axes, file.plots, points, starts)
+        return cls(
+            document, scale, table, fixed, axes, file.plots, points, starts, frozenset(asked)
+        )
 
 
 def shown(value: Any) -> str:

@@ -17,6 +17,7 @@ from drivers.stored import TWIN_FILE
 from hil import config
 from hil.bench import Bench
 from hil.bench.file import DEVICE_TABLES
+from hil.loop.idle import refuse
 from hil.loop.plan import Plan
 from hil.runs.folder import Run
 from hil.studies.file import START_KEY, Grid, Point, Sources, Start, described
@@ -63,6 +64,9 @@ def checked_trials(
                 where = ", at ".join(filter(None, (grid.document.name, described(point.values))))
                 raise InputError(f"{where}: {error}") from error
             tick()
+    idle = (grid.asked | grid.axes.keys()) - maker.acting
+    with naming(grid.document.name):
+        refuse({key: reason for key, reason in maker.in_vain.items() if key in idle})
     return trials
 
 
@@ -74,6 +78,9 @@ class _Maker:
         self._releases = releases()
         self._read, self._tree = cache(config.read), cache(inputs.tree)
         self._starts: dict[str | None, Job | Run] = {}
+        # A study's setting has only to act on some of its trials.
+        self.in_vain: dict[str, str] = {}
+        self.acting: set[str] = set()
 
     def add_start(self, name: str, start: Start) -> None:
         if run := given_run(self._grid, start):
@@ -110,6 +117,8 @@ class _Maker:
             "cpu",  # the device may exist only on the workers
             twin,
         )
+        self.in_vain |= plan.in_vain
+        self.acting |= overrides.keys() - plan.in_vain.keys()
         files = self._data(plan.experiment.file.data.name)
         if twin:
             files[JOB_TWIN] = self._inputs.add(twin / TWIN_FILE)

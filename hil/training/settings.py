@@ -22,3 +22,8 @@ class TrainingSettings(Settings):
     bench_steps: PositiveInt = Field(300, le=10_000_000)
     surfaces_only: bool = False  # the bench steps leave the digital parts as they are
     perturbation: PositiveFloat = 0.3  # SPSA's, against cell responses of size 1
+
+    @property
+    def model_free(self) -> bool:
+        """Whether training uses the bench alone, and no model of the channel."""
+        return self.trainer not in ("twin", "physics-aware") and not self.epochs

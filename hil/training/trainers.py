@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import torch
 
+from calibration.twin import Twin
 from drivers.errors import InputError
 from drivers.seeds import derive, stream
 from hil.channels.bench import BenchChannel, PhysicsAware
@@ -18,6 +19,7 @@ from hil.training import discrete, gradient
 from hil.training.checkpoint import Checkpoint, Descent
 from hil.training.settings import TrainingSettings
 
+_SEARCHES = ("greedy", "conditional-mean")
 _BENCH_RATE = 0.5  # of the digital learning rate: the bench steps start from a trained model
 _WRONG_TWIN_RATE = 0.1  # a wrong gradient would churn the codes faster than a decoder can follow
 
@@ -77,9 +79,41 @@ def check_trainer(system: System, settings: TrainingSettings) -> None:
         raise InputError("training.surfaces_only leaves nothing for 'fine-tune' to train")
     if settings.trainer == "fine-tune" and not list(system.receiver_parameters()):
         raise InputError("training.trainer is 'fine-tune', but this system has no decoder")
-    only_cells = settings.trainer in ("greedy", "conditional-mean") or settings.surfaces_only
+    only_cells = settings.trainer in _SEARCHES or settings.surfaces_only
     if only_cells and not system.uses_surfaces:
         raise InputError("these training settings change only the surfaces, and none is in use")
+
+
+def settings_for(system: System, settings: TrainingSettings) -> TrainingSettings | None:
+    """How `system` takes the bench steps of `settings`, or None if nothing in it can learn.
+
+    Behind a fixed or absent surface, the steps that would change only codes go to the receiver.
+    """
+    if system.uses_surfaces and any(p.requires_grad for p in system.surfaces.parameters()):
+        return settings
+    if not any(parameter.requires_grad for parameter in system.receiver_parameters()):
+        return None
+    if settings.trainer in _SEARCHES or settings.surfaces_only:
+        return settings.model_copy(update={"trainer": "fine-tune", "surfaces_only": False})
+    return settings
+
+
+def train_further(
+    system: System,
+    channel: Channel,
+    split: Split,
+    settings: TrainingSettings,
+    seed: int = 0,
+    checkpoint: Checkpoint | None = None,
+) -> Effort:
+    """Take as many steps as `train_on_bench` would, for a system that never meets the bench."""
+    steps, title = settings.bench_steps, "Training the digital network as long"
+    gentler = settings.model_copy(update={"learning_rate": settings.learning_rate * _BENCH_RATE})
+    saved = Descent(checkpoint) if checkpoint else None
+    with seeded(seed, "bench training"):
+        exact = gradient.backpropagation(system, channel)
+        loss = gradient.descend(system, exact, split, steps, gentler, title, saved=saved)
+    return Effort("model", steps, loss)
 
 
 def train_on_bench(
@@ -89,14 +123,18 @@ def train_on_bench(
     settings: TrainingSettings,
     seed: int = 0,
     checkpoint: Checkpoint | None = None,
+    twin: Twin | None = None,
 ) -> Effort:
-    """Take `settings.bench_steps` with the hardware in the loop, by `settings.trainer`."""
+    """Take `settings.bench_steps` with the hardware in the loop, by `settings.trainer`.
+
+    Physics-aware gradients come from `twin`, by default the one that anchors `air`.
+    """
     check_trainer(system, settings)
     trainer, steps, bench = settings.trainer, settings.bench_steps, air.bench
     title = f"Training on the bench ({trainer})"
     writes, started_s = bench.writes, bench.elapsed_s
     with seeded(seed, "bench training"):
-        if trainer in ("greedy", "conditional-mean"):
+        if trainer in _SEARCHES:
             search = discrete.greedy if trainer == "greedy" else discrete.conditional_mean
             objective = discrete.Objective(system, air, split, settings.batch_size, checkpoint)
             loss = search(objective, steps, stream(seed, trainer), title)
@@ -105,7 +143,7 @@ def train_on_bench(
                 method = gradient.spsa(system, air, settings.perturbation)
             elif trainer == "physics-aware":
                 method = gradient.backpropagation(
-                    system, PhysicsAware(air, TwinChannel(air.twin, seed))
+                    system, PhysicsAware(air, TwinChannel(twin or air.twin, seed))
                 )
             else:
                 method = gradient.backpropagation(system, air)

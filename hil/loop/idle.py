@@ -1,0 +1,69 @@
+"""Settings that cannot act in a run. Asking for one is an error, since it would change nothing.
+
+A file may hold them, because it serves other runs too: with another trainer, or on a bench.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from drivers.errors import InputError
+from hil.data.sets import Task
+from hil.experiment import Experiment
+
+_DRIFT = ("inference.check_every_s", "inference.stale_db", "inference.max_recalibrations")
+
+
+def idle_settings(
+    experiment: Experiment, task: Task, *, on_fading: bool, has_twin: bool, has_bench: bool
+) -> dict[str, str]:
+    """Why each such key, or whole table, cannot act. `has_bench` is for one given by the caller."""
+    file, idle = experiment.file, {"emulation": "only `metahil emulate` reads it"}
+    training, data = file.training, file.data
+    if on_fading:
+        idle |= dict.fromkeys(("calibration", *_DRIFT), "this run is on a fading model")
+    else:
+        idle["fading"] = "this run is for a bench, not a fading model"
+    if has_twin:
+        idle["calibration"] = "this run starts from a stored twin"
+    if has_bench:
+        idle["experiment.bench"] = "--bench names the bench"
+    if training.trainer == "twin":
+        keys = ("training.bench_steps", "training.surfaces_only")
+        idle |= dict.fromkeys(keys, "the twin trainer takes no steps on the bench")
+    if training.trainer != "spsa":
+        idle["training.perturbation"] = "only the spsa trainer uses it"
+    if training.polish_sweeps and on_fading and file.fading and file.fading.continuous:
+        idle["training.polish_sweeps"] = "continuous cells have no codes to search"
+    if "scrambled" not in file.experiment.controls:
+        idle["inference.scrambled_draws"] = "experiment.controls does not hold scrambled"
+    if file.experiment.digital and "digital" not in experiment.system.controls:
+        idle["experiment.digital"] = "this system has no digital counterpart"
+    for part, asked in (("train", data.train_samples), ("test", data.test_samples)):
+        if asked and asked > (held := len(getattr(task, part))):
+            idle[f"data.{part}_samples"] = f"there are only {held:,} such samples"
+    return idle
+
+
+def asked_in_vain(overrides: Mapping[str, Any] | None, idle: Mapping[str, str]) -> dict[str, str]:
+    """Those dotted keys of `overrides` that cannot act, each with its reason."""
+    return {
+        key: reason
+        for key in _leaves((overrides or {}).items())
+        for name, reason in idle.items()
+        if f"{key}.".startswith(f"{name}.")
+    }
+
+
+def refuse(in_vain: Mapping[str, str]) -> None:
+    """Raise for the first key of `asked_in_vain`, if there is one."""
+    if in_vain:
+        key, reason = next(iter(in_vain.items()))
+        raise InputError(f"{key} would have no effect: {reason}")
+
+
+def _leaves(items: Iterable[tuple[str, Any]], prefix: str = "") -> Iterator[str]:
+    for key, value in items:
+        if isinstance(value, Mapping) and value:
+            yield from _leaves(value.items(), f"{prefix}{key.lower()}.")
+        elif value is not None:
+            yield prefix + key.lower()
