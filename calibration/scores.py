@@ -90,8 +90,11 @@ def from_version_1(stored: dict[str, Any], model: Model, references: Measurement
     scores, phase = Scores(**stored), references.phase
     candidates, curve, error_db = scores.candidates, scores.curve, scores.nmse_db
     if references.layout.tones > 1:  # the others may have been scored on one tone
-        kept = (scores.model, "affine", "affine by state")
-        candidates = {name: value for name, value in candidates.items() if name in kept}
+        candidates = {
+            name: value
+            for name, value in candidates.items()
+            if name == scores.model or name.startswith("affine") or name.endswith("updated")
+        }
     if phase != "known":
         # Validation errors were divided by four times the variance of the magnitudes.
         shift_db = -decibels(varying_share(model, references))

@@ -70,6 +70,8 @@ def measure(case: Case, seeds: Iterable[int], _: Path) -> Iterator[Row]:
             "fit_s": time.perf_counter() - started_s,
             "cpu_s": time.process_time() - cpu_s,
             "model": twin.scores.model,
+            "usable": twin.usable,
+            "nmse_db": twin.scores.nmse_db,
             "affine_db": twin.scores.candidates["affine"],
             "noise_floor_db": twin.scores.noise_floor_db,
         }

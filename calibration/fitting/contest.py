@@ -25,6 +25,7 @@ MAX_AFFINE_VALUES = 2**26  # probes times features
 _WORTHWHILE_DB = 0.2  # a richer model must win by this much
 _PROMISING_DB = 0.5
 _AT_FLOOR_DB = 0.5
+_AMPLE_PROBES = 80
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,8 @@ class Contest:
 
     def enter_networks(self, wanted: ModelName) -> None:
         """Enter the network models, until one reaches the noise floor."""
+        if wanted == "auto" and self._nothing_to_explain():
+            return
         values = self.train.response.numel()
         for name, recipe in recipes(self.layout, values, self.coverage.groups).items():
             if wanted not in ("auto", name) or (wanted == "auto" and self._at_floor()):
@@ -183,6 +186,14 @@ class Contest:
     def _network(self, recipe: Recipe) -> Network:
         model = Network(self.layout, recipe.coupling, recipe.finish.orders)
         return model.requires_grad_(False).to(self.generator.device)
+
+    def _nothing_to_explain(self) -> bool:
+        """Whether ample probes show no affine effect. Only layers in series can hide theirs."""
+        specs = self.layout.surfaces.values()
+        if any(spec.layers > 1 for spec in specs) or len(self.layout.routes) < len(specs):
+            return False
+        ample = len(self.train) >= max(_AMPLE_PROBES, 2 * self.coverage.groups)
+        return ample and self.best.error_db > -_PROMISING_DB
 
     def _at_floor(self) -> bool:
         return self.floor_db is not None and self.best.error_db < self.floor_db + _AT_FLOOR_DB

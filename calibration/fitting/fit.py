@@ -102,7 +102,7 @@ def fit(
         candidates={entry.name: entry.error_db for entry in contest.entries},
         curve=tuple(curve or ()),
         stuck_cells=scoring.stuck_cells(fitted, winner.error_db) if trusted and usable else {},
-        geometry=scoring.geometry(fitted),
+        geometry=scoring.geometry(fitted) if usable else {},
         notes=tuple(notes),
         outliers=int(wrong.sum()),
         **errors,

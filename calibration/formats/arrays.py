@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from calibration.formats.limits import MAX_CODES, MAX_VALUES
-from calibration.formats.options import FileOptions
+from calibration.formats.options import COLUMN_OPTIONS, PORT_OPTIONS, FileOptions
 from calibration.formats.recording import Recording, amplitudes
 from calibration.formats.variables import Arrays, listed, read_variables
 from drivers.errors import InputError
@@ -25,6 +25,7 @@ _LIMITS = {
 
 def read_arrays(path: Path, options: FileOptions) -> Recording:
     """The variables `codes` and `response` (or `power_dbm`), and the nominal values."""
+    options.refuse(COLUMN_OPTIONS + PORT_OPTIONS, path, "it holds arrays, not columns or ports")
     from_matlab = path.suffix.lower() == ".mat"
     arrays = _filled(path, read_variables(path, _LIMITS, _choose))
     name = "response" if "response" in arrays else "power_dbm"

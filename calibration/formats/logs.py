@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from calibration.formats.options import FileOptions
+from calibration.formats.options import PORT_OPTIONS, FileOptions
 from calibration.formats.patterns import read_patterns
 from calibration.formats.recording import Recording, amplitudes, in_band, stated_bits
 from calibration.formats.touchstone import read_sweeps
@@ -40,6 +40,7 @@ def read_log(path: Path, options: FileOptions, *, index: bool = False) -> Record
     if kind == "file":
         response, frequencies_hz = read_sweeps(table, choices[kind][0], options)
         return Recording(path, codes, response, table.place, "known", frequencies_hz, nominal)
+    options.refuse(PORT_OPTIONS, path, "it names no Touchstone files")
     phase: Phase = "power" if kind == "power" else "known"
     if kind == "power":
         values = amplitudes(table.numbers(choices[kind][0]), table.place)

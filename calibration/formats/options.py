@@ -1,6 +1,8 @@
 """What a user can say about a measurement file that the file does not say itself."""
 
 import re
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from pydantic import Field, PositiveFloat, field_validator
@@ -11,6 +13,8 @@ from drivers.errors import InputError
 from drivers.settings import Settings
 
 Shape = tuple[int, int, int]  # layers, rows, cols
+PORT_OPTIONS = ("tx_ports", "rx_ports")
+COLUMN_OPTIONS = ("pattern_column", "power_column", "re_column", "im_column", "file_column")
 
 
 class FileOptions(Settings):
@@ -48,6 +52,12 @@ class FileOptions(Settings):
     def ports(self) -> tuple[list[int], list[int]]:
         """The receiving and the driving Touchstone ports, counted from 1. The default is S21."""
         return _integers(self.rx_ports or "2"), _integers(self.tx_ports or "1")
+
+    def refuse(self, names: Iterable[str], path: Path, reason: str) -> None:
+        """Raise if any of these options is given, since it cannot act on the file at `path`."""
+        if given := [name for name in names if getattr(self, name) is not None]:
+            option = given[0].replace("_", "-")
+            raise InputError(f"{path}: --{option} would have no effect: {reason}")
 
     @field_validator("surface")
     @classmethod

@@ -90,6 +90,8 @@ def assemble(recording: Recording, given: FileOptions) -> Measurements:
             raise InputError(
                 f"{path}: a stack needs its nominal geometry; give {', '.join(missing)}"
             )
+    else:
+        given.refuse(["gap_m"], path, "the surface has one layer")
     if frequency_hz is None:
         frequency_hz = _ANY_FREQUENCY_HZ
         if options.pitch_m:

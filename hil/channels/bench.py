@@ -27,28 +27,37 @@ STALE_DB = -22.0
 _STALE_MARGIN_DB = 4.0
 _GROSS_DB = -10.0
 _OVER_FLOOR_DB = 6.0
+_CLEAR_OF_FLOOR_DB = 9.0  # two readings of a still bench differ by 3 dB more than the floor
 _CANDIDATES = 2
 _MAX_POWER = 1.05
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """A twin against its reference patterns, on the scale of `nmse_db`."""
+    """A check of a twin and its bench on the reference patterns, on the scale of `nmse_db`."""
 
-    nmse_db: float
-    calibrated_nmse_db: float  # on the same patterns, when the twin was fitted
+    nmse_db: float  # never below the validation error, since the twin was fitted to these patterns
+    calibrated_nmse_db: float  # the same, when the twin was fitted
     change_db: float  # of the bench since then
     noise_floor_db: float | None
     probes: int
+    usable: bool = True
 
     def stale(self, limit_db: float = STALE_DB) -> bool:
         """Whether the error has grown clearly and past `limit_db`, or the bench changed grossly.
 
-        The second catches drift under a twin that was too poor to get much worse.
+        The second catches drift under a twin that was too poor to get much worse. The error of a
+        twin that is not usable says nothing, so the bench's own change is held to `limit_db`.
         """
-        gross_db = max(_GROSS_DB, limit_db, (self.noise_floor_db or -np.inf) + _OVER_FLOOR_DB)
-        worse = self.nmse_db > max(limit_db, self.calibrated_nmse_db + _STALE_MARGIN_DB)
-        return worse or self.change_db > gross_db
+        floor_db = self.noise_floor_db
+        gross_db = max(_GROSS_DB, limit_db, (floor_db or -np.inf) + _OVER_FLOOR_DB)
+        if self.change_db > gross_db:
+            return True
+        if self.usable:
+            return self.nmse_db > max(limit_db, self.calibrated_nmse_db + _STALE_MARGIN_DB)
+        if floor_db is None:  # a smaller change cannot be told from noise
+            return False
+        return self.change_db > max(limit_db, floor_db + _CLEAR_OF_FLOOR_DB)
 
 
 class BenchChannel:
@@ -103,14 +112,22 @@ class BenchChannel:
         # The reference patterns' responses as the bench now gives them, in the twin's terms.
         self.references[audible] = now = (now / self.anchor.gains).astype(np.complex64)
         predicted = self.twin.model.predict(stored.codes)
+        floor_db = self.twin.scores.noise_floor_db
+        least_db = max(self.twin.validation_db, floor_db or -np.inf)
         return Verdict(
-            nmse_db(now, predicted, phase),
-            # With few probes, some references were fitted, and their error would flatter.
-            max(nmse_db(stored.response, predicted, phase), self.twin.validation_db),
+            max(nmse_db(now, predicted, phase), least_db),
+            max(nmse_db(stored.response, predicted, phase), least_db),
             decibels(change),
-            self.twin.scores.noise_floor_db,
+            floor_db,
             len(readings),
+            self.twin.usable,
         )
+
+    def measure_error_db(self, codes: Codes) -> float:
+        """Measure a batch of `codes`, and return the twin's `nmse_db` on them."""
+        measured = self.response(states_of(codes, self.layout, "cpu")).numpy()
+        phase: Phase = "known" if self.coherent else "power"
+        return nmse_db(measured, self.twin.model.predict(codes), phase)
 
     def __call__(self, states: States, symbols: Tensor) -> Tensor:
         if not self.coherent:

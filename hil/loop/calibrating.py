@@ -15,6 +15,7 @@ from hil.runs.folder import Run
 from hil.sounding.campaign import CalibrationSettings, calibrate_bench
 
 _PLOTTED_VALUES = 1500
+_NOT_USABLE = "The twin does not beat the mean by more than chance, so it is not usable."
 
 
 def calibrate_into(
@@ -46,7 +47,10 @@ def calibrate_into(
 
 def keep_twin(run: Run, twin: Twin, measurements: Measurements | None = None) -> None:
     """Store a twin, its scores, and what the report draws of it."""
-    run.metrics["twin"] = twin.scores.model_dump(mode="json") | {"provenance": twin.provenance}
+    facts = {"usable": twin.usable, "provenance": twin.provenance}
+    run.metrics["twin"] = twin.scores.model_dump(mode="json") | facts
+    if not twin.usable:
+        run.metrics["twin"]["notes"].append(_NOT_USABLE)
     if twin.scores.nominal_nmse_db is not None and twin.scores.nmse_db is not None:
         run.metrics["twin"]["gain_over_nominal_db"] = (
             twin.scores.nominal_nmse_db - twin.scores.nmse_db

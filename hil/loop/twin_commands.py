@@ -1,5 +1,6 @@
 """The commands that measure a bench or read a file, and train nothing."""
 
+from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -9,13 +10,14 @@ from calibration.fading.sets import FILE_NAME as CHANNELS_FILE
 from calibration.fitting.coverage import require_enough
 from calibration.fitting.fit import fit as fit_twin
 from calibration.formats import FileOptions, read_measurements
-from calibration.twin import load_twin
-from drivers.errors import InputError
+from calibration.twin import Twin, load_twin
+from drivers.errors import InputError, RunError
+from drivers.layout import count as count_patterns
 from drivers.settings import parse
 from hil import config
 from hil.bench import Bench
 from hil.channels.bench import BenchChannel
-from hil.experiment import split_overrides
+from hil.experiment import ExperimentFile, split_overrides
 from hil.loop.calibrating import calibrate_into, keep_twin, note_bench_use
 from hil.loop.plan import bench_settings, checked_device
 from hil.loop.recording import Folder, origin, reported
@@ -37,26 +39,38 @@ def calibrate(
     device: str = "cpu",
     resume: bool = False,
 ) -> Run:
-    """Sound a bench and fit its twin. `start` is an older twin of it, to update with few probes."""
+    """Sound a bench and fit its twin. `start` is an older twin of it, to update with few probes.
+
+    Raises `RunError` if the twin is not usable. The measurements and the report are kept.
+    """
     check_free(out, resume)
     own, for_bench = split_overrides(overrides)
-    settings = _calibration_settings(
-        own | ({} if probes is None else {"calibration.probes": probes})
-    )
-    rig = Bench(bench, for_bench, opening=f"calibrate {seed}")
+    settings = _calibration_settings(own)
+    if probes is not None:
+        _refuse_idle(own, {"calibration.probes": "--probes gives the number of probes"})
+        settings = _calibration_settings(own | {"calibration.probes": probes})
+    if settings.probes:
+        _refuse_idle(own, {"calibration.max_probes": "the exact number is given"})
+    rig = _bench(bench, for_bench, f"calibrate {seed}")
     settings.patterns(rig.layout, seed)
     older = None if start is None else load_twin(start, checked_device(device)).on(rig.layout)
+    if older is not None:
+        _require_updatable(older, settings)
     record = {
         "seed": seed,
         "device": checked_device(device),
         "bench": bench_settings(rig),
         "calibration": settings.model_dump(mode="json"),
     }
-    with Run.recording(out, "calibrate", rig.name, record | origin(start), resume) as result:
+    recording = Run.recording(out, "calibrate", rig.name, record | origin(start), resume)
+    with ExitStack() as afterwards, recording as result:
         if result.done:
-            return reported(result)
-        calibrate_into(result, rig, settings, seed, device, start=older)
-    return reported(result)
+            twin = load_twin(result.path)
+        else:
+            twin = calibrate_into(result, rig, settings, seed, device, start=older)
+        afterwards.callback(reported, result)
+        _require_usable(twin, result)
+    return result
 
 
 def fit(
@@ -68,7 +82,10 @@ def fit(
     device: str = "cpu",
     **options: Any,
 ) -> Run:
-    """Fit a twin to a measurement file. `options` are the fields of `FileOptions`."""
+    """Fit a twin to a measurement file. `options` are the fields of `FileOptions`.
+
+    Raises `RunError` if the twin is not usable. The measurements and the report are kept.
+    """
     check_free(out)
     chosen = _calibration_settings({"calibration.model": model}).model
     file_options = parse(FileOptions, options, "fit")
@@ -80,11 +97,14 @@ def fit(
         "file": {"name": str(file), "settings": file_options.model_dump(mode="json")},
         "calibration": {"model": chosen},
     }
-    with Run.recording(out, "fit", str(file), record) as result:
+    with ExitStack() as afterwards, Run.recording(out, "fit", str(file), record) as result:
         measurements.save(result.path / measurement_files.FILE_NAME)
         result.metrics["provenance"] = measurements.provenance
-        keep_twin(result, fit_twin(measurements, chosen, seed, device), measurements)
-    return reported(result)
+        twin = fit_twin(measurements, chosen, seed, device)
+        keep_twin(result, twin, measurements)
+        afterwards.callback(reported, result)
+        _require_usable(twin, result)
+    return result
 
 
 def record_channels(
@@ -101,7 +121,7 @@ def record_channels(
     check_free(out)
     if not 0 <= every_s <= _DAY_S:
         raise InputError(f"the time between channels is 0 to {_DAY_S:,} s, not {every_s:g}")
-    rig = Bench(bench, overrides, opening=f"channels {seed}")
+    rig = _bench(bench, overrides, f"channels {seed}")
     design = channels.probes_for(rig.layout, count, probes)
     asked = {"count": count, "every_s": every_s, "probes": design.probes}
     record = {"seed": seed, "bench": bench_settings(rig), "channels": asked}
@@ -119,12 +139,69 @@ def record_channels(
 def verify(
     twin: Folder, bench: config.Source, *, seed: int = 0, overrides: config.Overrides | None = None
 ) -> dict[str, Any]:
-    """Test a stored twin on its few reference patterns. Nothing is written."""
-    rig = Bench(bench, overrides, opening=f"verify {seed}")
+    """Test a stored twin with a few probes. Nothing is written.
+
+    Its reference patterns anchor the bench and tell whether it is stale. Its held-out patterns
+    give `nmse_db`. Raises `RunError`, before the bench opens, if the twin is not usable.
+    """
+    _refuse_idle(overrides, {"bench.sound_with": "verify uses the radio if there is one"})
+    rig = _bench(bench, overrides, f"verify {seed}")
     known = load_twin(twin).on(rig.layout)
+    known.require_usable()
     with rig:
-        verdict = BenchChannel(rig, known).verdict
-    return {"stale": verdict.stale(), **asdict(verdict), "provenance": rig.provenance}
+        air = BenchChannel(rig, known)
+        found = {"stale": air.verdict.stale(), **asdict(air.verdict)}
+        if known.held_out and (patterns := count_patterns(known.held_out)) > 1:
+            found |= {
+                "nmse_db": air.measure_error_db(known.held_out),
+                "calibrated_nmse_db": known.scores.nmse_db_without_outliers or known.scores.nmse_db,
+                "held_out_probes": patterns,
+            }
+    return found | {"provenance": rig.provenance}
+
+
+def _bench(source: config.Source, overrides: config.Overrides | None, opening: str) -> Bench:
+    """The bench, unopened, once every one of `overrides` is known to act on it."""
+    idle = {"emulation": "only `metahil emulate` reads it"}
+    idle |= dict.fromkeys(ExperimentFile.model_fields, "it is no setting of a bench")
+    _refuse_idle(overrides, idle)
+    rig = Bench(source, overrides, opening=opening)
+    if rig.file.radios:
+        idle = {"link.bandwidth_hz": "the radio's sample rate spaces the tones"}
+    else:
+        idle = {"link.pilot_symbols": "this bench has no radio"}
+    _refuse_idle(overrides, idle)
+    return rig
+
+
+def _refuse_idle(overrides: config.Overrides | None, idle: dict[str, str], table: str = "") -> None:
+    """Raise if a key of `overrides` is one of `idle`, which says why each cannot act."""
+    for name, value in (overrides or {}).items():
+        key = table + name.lower()
+        if isinstance(value, dict):
+            _refuse_idle(value, idle, f"{key}.")
+        elif value is not None and (why := idle.get(key) or idle.get(key.partition(".")[0])):
+            raise InputError(f"{key} would have no effect: {why}")
+
+
+def _require_updatable(older: Twin, settings: CalibrationSettings) -> None:
+    if not older.usable:
+        raise RunError(
+            "the older twin does not beat the mean by more than chance, so there is nothing to "
+            "update; calibrate without --twin"
+        )
+    if settings.model not in ("auto", kept := older.scores.model.removesuffix(", updated")):
+        raise InputError(
+            f"calibration.model would have no effect: an update keeps the older twin's model, "
+            f"{kept}; leave out one of it and --twin"
+        )
+
+
+def _require_usable(twin: Twin, result: Run) -> None:
+    try:
+        twin.require_usable()
+    except RunError as error:
+        raise RunError(f"{error} The measurements are kept in {result.path}") from None
 
 
 def _calibration_settings(overrides: config.Overrides) -> CalibrationSettings:

@@ -9,7 +9,7 @@ import pytest
 import calibration
 import hil
 from calibration.journal import read_journal
-from drivers.errors import InputError
+from drivers.errors import InputError, RunError
 from hil.config import Document
 from hil.report.page import write_report
 
@@ -58,3 +58,18 @@ def test_a_run_that_was_stopped_resumes_though_settings_have_gained_keys(tmp_pat
     now = hil.run(experiment, BENCH, out=then.path, resume=True)
     assert now.done
     assert now["accuracy"] == pytest.approx(then["accuracy"], abs=0.02)
+
+
+def test_a_twin_that_explains_nothing_is_not_passed():
+    assert calibration.load_twin(STORED / "run").usable
+    assert not hil.verify(STORED / "run", BENCH)["stale"]
+    with pytest.raises(RunError, match=r"does not beat the mean.*fit again with the model `auto`"):
+        hil.verify(STORED / "affine-twin", BENCH)
+
+
+def test_a_twin_keeps_its_scores_and_verdict_when_it_is_saved_again(tmp_path):
+    then = calibration.load_twin(STORED / "affine-twin")
+    then.save(tmp_path)
+    now = calibration.load_twin(tmp_path)
+    assert (now.scores, now.usable) == (then.scores, False)
+    assert now.scores.nmse_db == pytest.approx(0.27, abs=0.01)
