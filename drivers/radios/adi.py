@@ -1,4 +1,4 @@
-"""Analog Devices radios, through pyadi-iio: the Pluto, 2x2 AD9361 boards and the FMCOMMS5."""
+"""Analog Devices radios, through pyadi-iio: the Pluto, boards with one AD936x, and the FMCOMMS5."""
 
 import errno
 import math
@@ -12,7 +12,7 @@ import numpy as np
 
 from drivers.contracts import Capture, Context, checked_samples
 from drivers.errors import DeviceError, InputError
-from drivers.radios.connection import MAX_BLOCK_BYTES, Connection
+from drivers.radios.connection import MAX_BLOCK_BYTES, Connection, streamed_channels
 from drivers.radios.keys import Ad9361Settings, Fmcomms5Settings, PlutoSettings
 from drivers.retries import attempts
 from drivers.signals import deferring_signals
@@ -23,6 +23,8 @@ T = TypeVar("T")
 _FREQUENCY_HZ = (70e6, 6e9)
 _TX_STEP_DB = 0.25
 _SAMPLE_BYTES = 4
+_CALIBRATION_SPAN_HZ = 100e6  # how far a transmit calibration holds, by the kernel's own rule
+_HALVING_FIR_HZ = 20_000_000  # pyadi-iio's FIR halves the amplitude up to this rate, and not above
 _FACTS = {
     "hw_model": "model",
     "hw_serial": "serial",
@@ -47,7 +49,6 @@ class AdiRadio:
     """
 
     _CHIPS: ClassVar[int] = 1
-    _CHANNELS: ClassVar[int]
 
     def __init__(self, name: str, settings: PlutoSettings, context: Context) -> None:
         self.name, self.settings = name, settings
@@ -57,6 +58,7 @@ class AdiRadio:
         self._connection: Connection | None = None
         self._is_open = self._is_set_up = False
         self._on_air: tuple[np.ndarray, float] | None = None  # the samples and their gain
+        self._calibrated_hz = math.inf
 
     def open(self) -> None:
         self.close()
@@ -90,13 +92,17 @@ class AdiRadio:
 
     def tune(self, frequency_hz: float) -> None:
         def tune(connection: Connection) -> None:
-            connection.chips.tune(self._checked_frequency(frequency_hz))
-            self.frequency_hz = frequency_hz
+            checked_hz = self._checked_frequency(frequency_hz)
+            connection.mute()
+            connection.chips.tune(checked_hz)
+            self.frequency_hz = checked_hz
             try:
-                connection.chips.set_rx_gain(self.settings.rx_gain_db, self.spec.rx)
+                self._adapt_to_carrier(connection)
             except InputError:
                 self.close()  # or it would go on capturing at some other gain
                 raise
+            if self._on_air:
+                connection.send(*self._on_air)
 
         self._do("tune", tune)
 
@@ -104,6 +110,8 @@ class AdiRadio:
         def transmit(connection: Connection) -> None:
             checked = checked_samples(samples, self.spec.tx).copy()
             self._check_size(checked.shape[1], self.spec.tx)
+            if round(self.spec.sample_rate_hz) > _HALVING_FIR_HZ:
+                checked /= 2  # so that a gain means one power at every rate
             assert self.settings.tx_gain_db is not None
             # Downwards, because the file's gain is a ceiling.
             gain_db = math.floor(self.settings.tx_gain_db / _TX_STEP_DB) * _TX_STEP_DB
@@ -115,17 +123,16 @@ class AdiRadio:
 
     def capture(self, count: int) -> Capture:
         def capture(connection: Connection) -> Capture:
-            self._check_size(count, self.spec.rx)
-            return connection.receive(int(count), self.spec.sample_rate_hz, self._clock)
+            spec = self.spec
+            self._check_size(count, spec.rx)
+            return connection.receive(spec.rx, int(count), spec.sample_rate_hz, self._clock)
 
         return self._do("capture", capture)
 
     def _pyadi(self, connection: Connection) -> Any:
         """The board's pyadi-iio object."""
-        raise NotImplementedError
-
-    def _prepare(self, sdr: Any) -> None:
-        """Set what is particular to the board, before its sample rate."""
+        kind = connection.adi.ad9361 if len(connection.chips.rx) == 2 else connection.adi.ad9364
+        return kind(connection.context)
 
     def _connect(self) -> Connection:
         return Connection(self.name, self.settings.uri, self.settings.timeout_s)
@@ -175,35 +182,57 @@ class AdiRadio:
     def _bind(self, connection: Connection) -> Any:
         sdr = connection.sdr = self._pyadi(connection)
         # pyadi-iio ignores the order of transmit channels, so only ascending ones are offered.
-        sdr.tx_enabled_channels = list(range(self.spec.tx or 1))
-        sdr.rx_enabled_channels = list(range(self.spec.rx or 1))
+        sdr.tx_enabled_channels = list(range(streamed_channels(self.spec.tx) or 1))
+        sdr.rx_enabled_channels = list(range(streamed_channels(self.spec.rx) or 1))
         sdr.tx_cyclic_buffer = True
         return sdr
 
     def _configure(self, connection: Connection) -> None:
-        connection.shut_down()  # a killed process may have left it on the air
+        connection.turn_off()  # a killed process may have left it on the air
         chips, spec = connection.chips, self.spec
-        if len(chips) != self._CHIPS or len(chips.rx) < self._CHANNELS:
+        if len(chips) != self._CHIPS or len(chips.rx) < max(spec.tx, spec.rx):
             fitting = {1: "pluto", 2: "ad9361", 4: "fmcomms5"}.get(len(chips.rx))
             advice = f'set driver = "{fitting}"' if fitting else "it is no AD936x radio"
+            if len(chips.rx) == 1:
+                advice += ", which drives any board with one channel each way"
             raise DeviceError(
                 f"{self.name}: the device at {self.settings.uri} is not the board that its driver "
                 f"expects; {advice}"
             )
-        chips.reset(spec.sample_rate_hz)
-        self._prepare(sdr := self._bind(connection))
-        sdr.sample_rate = round(spec.sample_rate_hz)
-        if not math.isclose(sdr.sample_rate, spec.sample_rate_hz, abs_tol=4):
-            raise DeviceError(
-                f"{self.name}: asked for {spec.sample_rate_hz:.0f} samples a second, the radio "
-                f"gives {sdr.sample_rate}; choose another sample_rate_hz"
-            )
+        chips.reset()
+        chips.set_bandwidth(spec.sample_rate_hz)
+        self._set_rate(connection)
         chips.tune(self.frequency_hz)
+        chips.power_tx_los(spec.tx)  # only now, so that no carrier leaks at another frequency
         if len(chips) > 1:
             chips.synchronise()
-        chips.set_rx_gain(self.settings.rx_gain_db, spec.rx)
-        if not spec.tx:
-            chips.power_tx_lo(False)  # only now, since tuning calibrates the transmitter too
+        self._calibrated_hz = math.inf
+        self._adapt_to_carrier(connection)
+
+    def _set_rate(self, connection: Connection) -> None:
+        sdr, rate_hz = self._bind(connection), self.spec.sample_rate_hz
+        try:
+            sdr.sample_rate = round(rate_hz)
+        except OSError as error:
+            if error.errno == errno.EINVAL:
+                connection.chips.check_rate(rate_hz)  # pyadi-iio has turned the FIR off by now
+            raise
+        if not math.isclose(sdr.sample_rate, rate_hz, abs_tol=4):
+            raise DeviceError(
+                f"{self.name}: asked for {rate_hz:.0f} samples a second, the radio "
+                f"gives {sdr.sample_rate}; choose another sample_rate_hz"
+            )
+
+    def _adapt_to_carrier(self, connection: Connection) -> None:
+        """Set what depends on the carrier. Call after tuning, with the transmitter muted."""
+        chips = connection.chips
+        chips.set_rx_gain(self.settings.rx_gain_db, self.spec.rx)
+        chips.freeze_rx_tracking()
+        # Last, so that an opening that fails, or is repeated after a fault, has sent no tone.
+        outdated = abs(self.frequency_hz - self._calibrated_hz) > _CALIBRATION_SPAN_HZ
+        if outdated and self.settings.calibrate_tx:
+            chips.calibrate_tx(self.spec.tx)
+            self._calibrated_hz = self.frequency_hz
 
     def _do(self, task: str, action: Callable[[Connection], T]) -> T:
         """Run `action` until it succeeds. If it does not, the radio is left silent."""
@@ -250,7 +279,7 @@ class AdiRadio:
         return float(frequency_hz)
 
     def _check_size(self, count: int, channels: int) -> None:
-        most = channels and MAX_BLOCK_BYTES // _SAMPLE_BYTES // channels
+        most = channels and MAX_BLOCK_BYTES // _SAMPLE_BYTES // streamed_channels(channels)
         if not 1 <= count <= most:
             raise InputError(
                 f"{self.name}: a buffer on {channels} channels holds at most {most} samples "
@@ -259,34 +288,22 @@ class AdiRadio:
 
 
 class Pluto(AdiRadio):
-    """An ADALM-Pluto: one channel each way."""
+    """One channel each way: an ADALM-Pluto, an FMCOMMS4 or an ADRV9364."""
 
     Settings = PlutoSettings
-    _CHANNELS = 1
-
-    def _pyadi(self, connection: Connection) -> Any:
-        return connection.adi.Pluto(connection.context)
-
-    def _prepare(self, sdr: Any) -> None:
-        # Left on by another program, these would divide the sample rate by 8.
-        sdr.rx_dec8_filter_en = sdr.tx_int8_filter_en = False
 
 
 class Ad9361(AdiRadio):
     """A board with one AD9361, such as the FMCOMMS2 or FMCOMMS3: two channels each way."""
 
     Settings = Ad9361Settings
-    _CHANNELS = 2
-
-    def _pyadi(self, connection: Connection) -> Any:
-        return connection.adi.ad9361(connection.context)
 
 
 class Fmcomms5(AdiRadio):
     """An FMCOMMS5: two AD9361s on one clock, four channels each way."""
 
     Settings = Fmcomms5Settings
-    _CHIPS, _CHANNELS = 2, 4
+    _CHIPS = 2
 
     def _pyadi(self, connection: Connection) -> Any:
         sdr = connection.adi.FMComms5(self.settings.uri)  # this class takes no context

@@ -1,5 +1,6 @@
 """The settings of a board's AD936x chips, through their IIO attributes."""
 
+import math
 import time
 from typing import Any
 
@@ -11,6 +12,14 @@ _LO_TOLERANCE_HZ = 100.0  # the synthesisers step by a few hertz
 _BANDWIDTH_HZ = (200_000, 40_000_000)
 _TIMING_REGISTERS = (0x6, 0x7)  # the data interface's delays, which both chips must share
 _SYNC_STEPS = 6
+_TRACKING_S = 0.01  # for the receive correction to adapt to a new carrier
+_SELF_TESTS_OFF = {"loopback": "0", "bist_prbs": "0", "bist_tone": "0 0 0 0"}
+_AS_AD9364 = (
+    "Set to act as an AD9364, it tunes from 0.07 to 6 GHz and has wider filters: log in to it "
+    "with ssh and run `fw_setenv attr_name compatible; fw_setenv attr_val ad9364; fw_setenv "
+    "compatible ad9364; reboot`. The chip then runs outside its specification, so its power and "
+    "sensitivity there are not guaranteed"
+)
 
 
 class Chips:
@@ -25,6 +34,14 @@ class Chips:
         self.tx = [channel for channel in gained if channel.output]
         self.rx = [channel for channel in gained if not channel.output]
         self._tones = [c for core in cores for c in core.channels if c.id.startswith("altvoltage")]
+        # Only a Pluto's cores have this attribute, and can divide the sample rate by 8.
+        self._dividers = [
+            c
+            for core in devices
+            if (core.name or "").startswith("cf-ad9361")
+            for c in core.channels
+            if c.id == "voltage0" and "sampling_frequency_available" in c.attrs
+        ]
         self._rx_los = [phy.find_channel("altvoltage0", True) for phy in self._phys]
         self._tx_los = [phy.find_channel("altvoltage1", True) for phy in self._phys]
 
@@ -38,21 +55,69 @@ class Chips:
         """Zero the tone generators, which feed the DACs whenever no buffer does."""
         _set(self._tones, "scale", 0)
 
-    def power_tx_lo(self, on: bool) -> None:
-        _set(self._tx_los, "powerdown", int(not on))
+    def power_tx_los(self, channels: int) -> None:
+        """Run the transmit oscillators that the first `channels` need, and no others."""
+        needed = self._chips_for(channels)
+        _set(self._tx_los[needed:], "powerdown", 1)
+        _set(self._tx_los[:needed], "powerdown", 0)
 
-    def reset(self, rate_hz: float) -> None:
-        """Undo whatever another program may have left, and fit the filters to `rate_hz`."""
+    def reset(self) -> None:
+        """Stop the automatic calibrations, and undo whatever another program may have left."""
         for phy in self._phys:
-            phy.debug_attrs["loopback"].value = "0"
             phy.attrs["ensm_mode"].value = "fdd"
-        _set(self._rx_los + self._tx_los, "powerdown", 0)
+            # Otherwise each new filter, rate or carrier sends tones, even with the oscillator off.
+            phy.attrs["calib_mode"].value = "manual_tx_quad"
+            if not phy.attrs["calib_mode"].value.startswith("manual_tx_quad"):
+                raise DeviceError(
+                    f"{self._name}: this radio cannot turn off its calibration tones; "
+                    "update its firmware"
+                )
+            for test, off in _SELF_TESTS_OFF.items():
+                phy.debug_attrs[test].value = off
+        _set(self._rx_los, "powerdown", 0)
         # The AGC would level out the very change that a surface makes.
         _set(self.rx, "gain_control_mode", "manual")
-        # This loop turns the phase as it adapts. The link keeps its tones clear of their images.
-        _set(self.rx, "quadrature_tracking_en", 0)
+        for core in self._dividers:
+            _set([core], "sampling_frequency", round(max(_offered(core, "sampling_frequency"))))
+
+    def set_bandwidth(self, rate_hz: float) -> None:
+        """Fit the analog filters to `rate_hz`."""
         low, high = _BANDWIDTH_HZ
-        _set(self.rx + self.tx, "rf_bandwidth", min(max(round(rate_hz), low), high))
+        wanted_hz = min(max(round(rate_hz), low), high)
+        _set(self.rx + self.tx, "rf_bandwidth", wanted_hz)
+        # An AD9363 advertises 56 MHz, and clamps what it is given without an error.
+        if (held_hz := int(self.rx[0].attrs["rf_bandwidth"].value)) < wanted_hz:
+            raise DeviceError(
+                f"{self._name}: this radio's filters pass at most {held_hz / 1e6:g} MHz, as a "
+                f"stock Pluto's (AD9363) do; lower sample_rate_hz to {held_hz / 1e6:g}e6. "
+                f"{_AS_AD9364}"
+            )
+
+    def check_rate(self, rate_hz: float) -> None:
+        """Explain a rate past the board's limit. Call with the FIR off, since it lowers that."""
+        if rate_hz > (high := _limits(self.rx[0], "sampling_frequency")[1]):
+            raise DeviceError(
+                f"{self._name}: this radio takes at most {high / 1e6:g} MS/s, as a Pluto does with "
+                "its second channel enabled (mode 2r2t); lower sample_rate_hz"
+            )
+
+    def calibrate_tx(self, channels: int) -> None:
+        """Calibrate the chips of the first `channels`. Each sends a short tone at its carrier."""
+        _set(self._phys[: self._chips_for(channels)], "calib_mode", "tx_quad")
+
+    def freeze_rx_tracking(self) -> None:
+        """Let the receive quadrature correction adapt to the carrier, and then hold it.
+
+        Left running, it would turn the phase between one capture and the next.
+        """
+        _set(self.rx, "quadrature_tracking_en", 1)
+        time.sleep(_TRACKING_S)
+        _set(self.rx, "quadrature_tracking_en", 0)
+
+    def restore_calibrations(self) -> None:
+        """Make them automatic again, as other programs expect. This starts no transmit one."""
+        _set(self._phys, "calib_mode", "auto")
+        _set(self.rx, "quadrature_tracking_en", 1)
 
     def kept_settings(self) -> bool:
         """Whether `reset` still holds. A board powers up with its AGC on."""
@@ -90,6 +155,9 @@ class Chips:
             _set([channel], "hardwaregain", gain_db)
             self._confirm(channel, "hardwaregain", gain_db, 0.5)
 
+    def _chips_for(self, channels: int) -> int:
+        return channels and math.ceil(channels * len(self) / len(self.tx))
+
     def _confirm(self, channel: Any, attribute: str, wanted: float, tolerance: float) -> None:
         held = channel.attrs[attribute].value
         if abs(float(held.split()[0]) - wanted) > tolerance:
@@ -104,12 +172,7 @@ class Chips:
             f"{low / 1e9:g} to {high / 1e9:g} GHz"
         )
         if high == _AD9363_TOP_HZ:
-            message += (
-                ", as a stock Pluto (AD9363) does. Set to act as an AD9364, it tunes from 0.07 to "
-                "6 GHz: log in to it with ssh and run `fw_setenv attr_name compatible; fw_setenv "
-                "attr_val ad9364; fw_setenv compatible ad9364; reboot`. The chip then runs outside "
-                "its specification, so its power and sensitivity there are not guaranteed"
-            )
+            message += f", as a stock Pluto (AD9363) does. {_AS_AD9364}"
         return DeviceError(message)
 
 
@@ -118,6 +181,11 @@ def _set(holders: list[Any], attribute: str, value: object) -> None:
         holder.attrs[attribute].value = str(value)
 
 
+def _offered(channel: Any, attribute: str) -> list[float]:
+    words = channel.attrs[f"{attribute}_available"].value.strip("[] ").split()
+    return [float(word) for word in words]
+
+
 def _limits(channel: Any, attribute: str) -> tuple[float, float]:
-    low, _, high = channel.attrs[f"{attribute}_available"].value.strip("[] ").split()
-    return float(low), float(high)
+    low, _, high = _offered(channel, attribute)
+    return low, high

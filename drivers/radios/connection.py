@@ -18,6 +18,11 @@ _QUEUE_S = 0.04  # of blocks behind a capture: time enough to fetch it and then 
 _QUEUE_BLOCKS = (4, 64)
 
 
+def streamed_channels(channels: int) -> int:
+    """How many channels a buffer holds to carry `channels`: the kernel takes 1, 2 or 4."""
+    return 4 if channels == 3 else channels
+
+
 class Connection:
     """An IIO context at `uri`. `sdr` is the pyadi-iio object, once the driver has made one."""
 
@@ -37,14 +42,15 @@ class Connection:
         counts = np.rint(np.ascontiguousarray(samples).view(float) * _TX_FULL_SCALE)
         words = (16 * counts.clip(max=_TX_FULL_SCALE - 1)).view(complex)
         words = np.tile(words, _ALIGNMENT // math.gcd(_ALIGNMENT, words.shape[1]))
+        words = np.pad(words, ((0, streamed_channels(len(words)) - len(words)), (0, 0)))
         self.sdr.tx_destroy_buffer()
         self.sdr.tx(words[0] if len(words) == 1 else list(words))
         if not self._loud:
             self._loud = True
-            self.chips.set_tx_gain(gain_db, len(words))
+            self.chips.set_tx_gain(gain_db, len(samples))
 
-    def receive(self, count: int, rate_hz: float, clock: Clock) -> Capture:
-        """`count` samples from a new buffer, since an old one holds blocks from the past."""
+    def receive(self, channels: int, count: int, rate_hz: float, clock: Clock) -> Capture:
+        """Samples `[channels, count]` from a new buffer, since an old one holds stale blocks."""
         sdr, size = self.sdr, count + -count % _ALIGNMENT
         blocks = int(np.clip(math.ceil(_QUEUE_S * rate_hz / size), *_QUEUE_BLOCKS))
         if blocks != self._queue_blocks:
@@ -55,7 +61,7 @@ class Connection:
             asked_s = clock.now_s()
             sdr._rx_init_channels()  # starts the DMA, and clears the overflow flag
             time_s = clock.now_s()
-            samples = np.atleast_2d(sdr.rx())[:, :count] / _RX_FULL_SCALE
+            samples = np.atleast_2d(sdr.rx())[:channels, :count] / _RX_FULL_SCALE
             flagged = bool(sdr._rxadc.reg_read(_STATUS_REGISTER) & _OVERFLOW)
             in_time = clock.now_s() - asked_s < (blocks - 1) * size / rate_hz
             sdr.rx_destroy_buffer()
@@ -72,7 +78,7 @@ class Connection:
         if self.sdr is not None:
             self.sdr.tx_destroy_buffer()
 
-    def shut_down(self) -> None:
+    def turn_off(self) -> None:
         """Turn the transmitter off altogether, whoever turned it on."""
         self._loud = True
         try:
@@ -80,7 +86,12 @@ class Connection:
         finally:
             self._drop_buffers()
         self.chips.silence_tones()
-        self.chips.power_tx_lo(False)
+        self.chips.power_tx_los(0)
+
+    def shut_down(self) -> None:
+        """Turn the transmitter off, and leave the board ready for another program."""
+        self.turn_off()
+        self.chips.restore_calibrations()
 
     def disconnect(self) -> None:
         """Let go of the device now: over USB, only one connection can hold it."""

@@ -19,6 +19,7 @@ class PlutoSettings(Settings):
     rx: int = Field(1, ge=0, le=1)
     sample_rate_hz: float = Field(4e6, ge=521e3, le=61.44e6)
     tx_gain_db: float | None = Field(None, ge=MIN_TX_GAIN_DB, le=0)
+    calibrate_tx: bool = True  # false spares an amplifier the calibration's tone
     rx_gain_db: int = Field(30, ge=-10, le=73)
     timeout_s: float = Field(5.0, ge=0.1, le=600)
     retries: Retries = RETRIES

@@ -13,7 +13,7 @@ from drivers import registry
 from drivers.contracts import Context, WallClock
 from sim_backends.effects import Effects
 from sim_backends.emulators.iiod import IiodEmulator
-from sim_backends.emulators.iiod.emulator import MODELS
+from sim_backends.emulators.iiod.models import MODELS
 from sim_backends.radio import SimRadio
 from sim_backends.world import World
 
@@ -40,7 +40,7 @@ class Rig:
 
     def __init__(self, driver, tx=None, rx=None, effects=None, **settings):
         self.path = PATH
-        channels = MODELS[driver].channels
+        channels = MODELS[settings.get("board", driver)].channels
         self.tx, self.rx = (channels if n is None else n for n in (tx, rx))
         context = Context(FREQUENCY_HZ, room=self._room)
         world = World("rig", Effects(radio=QUIET | (effects or {})), context, WallClock())

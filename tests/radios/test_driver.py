@@ -183,9 +183,9 @@ def test_a_setting_that_does_not_hold_is_a_fault(rig_of, mocker):
     ("board", "driver"), [("pluto", "ad9361"), ("ad9361", "fmcomms5"), ("fmcomms5", "pluto")]
 )
 def test_the_wrong_driver_names_the_right_one(rig_of, board, driver):
-    rig = rig_of(board, tx=1, rx=1)
+    rig, channels = rig_of(board, tx=1, rx=1), 2 if driver == "ad9361" else 1
     with pytest.raises(DeviceError, match=f'set driver = "{board}"'):
-        rig.radio(driver=driver).open()
+        rig.radio(driver=driver, tx=channels, rx=channels).open()
     rig.assert_off()
 
 

@@ -5,6 +5,7 @@ import socket
 import subprocess
 import time
 
+import adi
 import iio
 import numpy as np
 import pytest
@@ -74,7 +75,7 @@ def test_libiio_programs_loop_a_tone(rig):
     # Four blocks, and no seam between them.
     ratio = received / np.tile(tone(), 4)
     assert np.abs(ratio - ratio.mean()).max() < 0.03 * LOOP_GAIN
-    assert abs(ratio.mean()) == pytest.approx(LOOP_GAIN, rel=0.01)
+    assert abs(ratio.mean()) == pytest.approx(2 * LOOP_GAIN, rel=0.01)  # no FIR halves it
     eventually(lambda: not rig.device.radiating)  # a killed client sends no CLOSE
 
 
@@ -167,7 +168,6 @@ def test_the_receiver_hears_only_its_own_frequency(rig):
         ("tx_hardwaregain_chan0", -90),
         ("rx_hardwaregain_chan0", 63),
         ("rx_lo", 6_000_000_001),
-        ("tx_rf_bandwidth", 41_000_000),
         ("sample_rate", 62_000_000),
     ],
 )
@@ -176,6 +176,55 @@ def test_values_out_of_range_are_refused(rig, name, value):
         sdr.gain_control_mode_chan0 = "manual"
         with pytest.raises(OSError, match="Invalid argument"):
             setattr(sdr, name, value)
+
+
+def test_filter_writes_and_long_retunes_send_calibration_tones(rig):
+    tones_hz = rig.board.chips[0].calibration.tones_hz
+    sdr = adi.Pluto(rig.uri)
+    sdr._ctrl.find_channel("TX_LO", True).attrs["powerdown"].value = "1"
+    sdr.rx_rf_bandwidth = sdr.tx_rf_bandwidth = sdr.sample_rate = RATE_HZ
+    assert tones_hz == [2.45e9] * 4  # two bandwidths, the rate and the FIR
+    sdr.tx_lo = 2_500_000_000
+    sdr.tx_lo = 2_600_000_000
+    assert tones_hz[4:] == [2.6e9]
+    for mode, count in (("manual", 1), ("manual_tx_quad", 0)):
+        tones_hz.clear()
+        sdr._ctrl.attrs["calib_mode"].value = mode
+        sdr.tx_lo += 10**9
+        sdr.rx_rf_bandwidth += 1000
+        assert len(tones_hz) == count
+
+
+@pytest.mark.parametrize(
+    ("rate_hz", "gain"), [(20_000_000, 1), (20_000_001, 2), (50_000_000, 2), (61_440_000, 2)]
+)
+def test_pyadis_filter_doubles_the_amplitude_past_20_megasamples(rig, rate_hz, gain):
+    with rig.pyadi() as sdr:
+        sdr.sample_rate = rate_hz
+        send_tone(sdr)
+        assert level(sdr.rx()) / 2048 == pytest.approx(gain * LOOP_GAIN / 2, rel=0.02)
+
+
+def test_three_channels_cannot_be_streamed(rig_of):
+    with rig_of("fmcomms5").pyadi() as sdr:
+        sdr.rx_enabled_channels = sdr.tx_enabled_channels = [0, 1, 2]
+        with pytest.raises(OSError, match="Invalid argument"):
+            sdr.rx()
+        with pytest.raises(OSError, match="Invalid argument"):
+            sdr.tx([tone()] * 3)
+
+
+def test_a_stock_pluto_clamps_a_bandwidth_that_it_advertises(rig_of):
+    rig = rig_of(chip="ad9363")
+    adi.Pluto(rig.uri).rx_rf_bandwidth = 30_000_000
+    assert rig.read("voltage0", "rf_bandwidth") == "20000000"
+    assert rig.read("voltage0", "rf_bandwidth_available") == "[200000 1 56000000]"
+
+
+def test_the_advertised_rates_depend_on_the_filter(rig):
+    assert rig.read("voltage0", "sampling_frequency_available") == "[2083333 1 61440000]"
+    with rig.pyadi():
+        assert rig.read("voltage0", "sampling_frequency_available") == "[520833 1 30720000]"
 
 
 def test_pyadi_can_print_the_radio(rig):

@@ -53,6 +53,17 @@ def test_opening_silences_a_leftover_tone_for_good(rig_of, driver, last):
     radio.mute()
 
 
+@pytest.mark.parametrize(("test", "value"), [("bist_tone", "1 0 0 0"), ("bist_prbs", "1")])
+def test_opening_ends_a_leftover_self_test(rig, test, value):
+    with rig.pyadi() as sdr:
+        sdr._ctrl.debug_attrs[test].value = value
+    assert rig.device.radiating
+    with rig.opened() as radio:
+        assert not rig.device.radiating
+        radio.transmit([tone()])
+        assert level(radio.capture(256).samples) == pytest.approx([LOOP_GAIN / 2], rel=0.01)
+
+
 def test_a_receiver_needs_no_transmit_gain_and_is_muted(rig_of):
     rig = rig_of(tx=0)
     assert "tx_gain_db" not in rig.table

@@ -1,4 +1,4 @@
-"""A simulated radio behind the iiod protocol, as a Pluto, an AD9361 board or an FMCOMMS5."""
+"""A simulated radio behind the iiod protocol, as one of Analog Devices' AD936x boards."""
 
 from sim_backends.emulators.iiod.emulator import IiodEmulator
 

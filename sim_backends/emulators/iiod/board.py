@@ -3,7 +3,6 @@
 import errno
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from sim_backends.emulators.iiod.cores import (
     RxBuffer,
     TxBuffer,
 )
+from sim_backends.emulators.iiod.models import Model
 from sim_backends.emulators.iiod.tree import Attribute, Channel, Device, Value, refusal
 from sim_backends.radio import RX_FULL_SCALE_DBM, Scene, SimRadio
 
@@ -25,20 +25,8 @@ _DEAD_DB = -400.0  # the gain of a chain that is off or tuned elsewhere
 _CHIP_SKEW_SAMPLES = 1  # of the second chip, until multichip sync has run
 _DROPPED_SAMPLES = 37  # by an injected overflow
 _MAX_BLOCKS = 64
-
-
-@dataclass(frozen=True)
-class Model:
-    """A kind of board. It has one receive core, one transmit core and one DDS for each chip."""
-
-    title: str
-    chips: int
-    channels_per_chip: int
-    adc: str = "cf-ad9361-lpc"
-
-    @property
-    def channels(self) -> int:
-        return self.chips * self.channels_per_chip
+_TEST_TONE = np.exp(2j * np.pi * np.arange(32) / 32)  # stands for either built-in test signal
+_FULL_SCALE_FIR_GAIN = 0.5  # pyadi-iio's up to 20 MS/s, at which the simulated radio's levels hold
 
 
 class Board:
@@ -56,7 +44,7 @@ class Board:
         self.tx: TxBuffer | None = None
         self.rx_depth = 4
         per_chip, chips = model.channels_per_chip, range(model.chips)
-        self.chips = [Chip(per_chip, narrow, self._send, self._relock) for _ in chips]
+        self.chips = [Chip(model, narrow, self._send, self._relock) for _ in chips]
         self._dds = [Dds(per_chip, self._send) for _ in chips]
         self._decimation = {False: Value(1, self._relock), True: Value(1)}  # by `output`
         self._status = {False: 0, True: 0}
@@ -75,7 +63,11 @@ class Board:
     def open(self, device: Device, count: int, mask: int, cyclic: bool) -> None:
         """Create `device`'s buffer of `count` samples on the lanes in `mask`."""
         lanes = [lane for lane in range(2 * self.model.channels) if mask >> lane & 1]
-        if not lanes or count < 1 or not (device is self.adc or device is self.dac):
+        if (
+            not self.model.streams(mask)
+            or count < 1
+            or not (device is self.adc or device is self.dac)
+        ):
             raise refusal()
         output = device is self.dac
         if self.tx if output else self.rx:
@@ -144,7 +136,8 @@ class Board:
             tuned = chip.listening and float(chip.rx_lo_hz) == float(self.chips[0].rx_lo_hz)
             gains_db.append(chip.rx_gain_db[index] if tuned else _DEAD_DB)
         self.radio.rx_gain_db = np.reshape(gains_db, (-1, 1))
-        return self.radio.digitise(field)
+        images = [[self._chain(channel)[0].tracking.image] for channel in range(len(field))]
+        return self.radio.digitise(field + np.array(images) * field.conj())
 
     def _send(self) -> None:
         """Put on the air whatever the DACs are fed."""
@@ -154,6 +147,8 @@ class Board:
         elif any(dds.sounding for dds in self._dds):
             samples = np.vstack([dds.samples(radio.spec.sample_rate_hz) for dds in self._dds])
         chains = [self._chain(channel) for channel in range(self.model.channels)]
+        if any(testing := [chip.self_testing for chip, _ in chains]):
+            samples, until_s = np.outer(testing, _TEST_TONE), math.inf
         if samples is None or not samples[[chip.sending for chip, _ in chains]].any():
             radio.mute()
             return
@@ -163,11 +158,14 @@ class Board:
             else _DEAD_DB
             for chip, index in chains[: radio.spec.tx]
         ]
-        radio.tx_gain_db = np.reshape(gains_db, (-1, 1))
+        sending = [chip for chip, _ in chains[: radio.spec.tx]]
+        filters = [max(abs(chip.fir.tx_gain), 1e-9) / _FULL_SCALE_FIR_GAIN for chip in sending]
+        radio.tx_gain_db = np.reshape(gains_db + 20 * np.log10(filters), (-1, 1))
         skewed = np.stack(
             [np.roll(row, -self._skew(channel)) for channel, row in enumerate(samples)]
-        )
-        radio.emit(skewed[: radio.spec.tx], until_s)
+        )[: radio.spec.tx]
+        images = np.reshape([chip.calibration.image for chip in sending], (-1, 1))
+        radio.emit(skewed + images * skewed.conj(), until_s)
 
     def _relock(self) -> None:
         """A synthesiser restarted, so every chain has a new phase."""
@@ -203,10 +201,12 @@ class Board:
         def clear(address: int, bits: int) -> None:
             self._status[output] &= ~bits if address == STATUS_REGISTER else -1
 
-        attributes = {
-            "sampling_frequency": Attribute(lambda: self._core_rate_hz(output), set_rate),
-            "sampling_frequency_available": Attribute(lambda: "{} {} ".format(*rates())),
-        }
+        attributes = {"sampling_frequency": Attribute(lambda: self._core_rate_hz(output))}
+        if self.model.pluto:
+            attributes = {
+                "sampling_frequency": Attribute(lambda: self._core_rate_hz(output), set_rate),
+                "sampling_frequency_available": Attribute(lambda: "{} {} ".format(*rates())),
+            }
         layout = "le:S16/16>>0" if output else "le:S12/16>>0"
         lanes = [
             Channel(f"voltage{i}", output, attributes, "", layout) for i in range(2 * channels)

@@ -11,17 +11,12 @@ from drivers.errors import InputError, unknown
 from drivers.settings import Settings
 from sim_backends.emulators.base import HOST, TcpServer
 from sim_backends.emulators.faults import CUTS, Faults, FaultSettings, When
-from sim_backends.emulators.iiod.board import Board, Model
+from sim_backends.emulators.iiod.board import Board
 from sim_backends.emulators.iiod.client import Client
+from sim_backends.emulators.iiod.models import MODELS
 from sim_backends.emulators.iiod.tree import describe
 from sim_backends.emulators.iiod.wire import Wire
 from sim_backends.radio import SimRadio
-
-MODELS = {
-    "pluto": Model("PlutoSDR", 1, 1),
-    "ad9361": Model("AD9361 board", 1, 2),
-    "fmcomms5": Model("FMCOMMS5", 2, 2, adc="cf-ad9361-A"),
-}
 
 
 class RadioFaultSettings(FaultSettings):
@@ -32,6 +27,7 @@ class IiodSettings(Settings):
     """The keys of an emulated radio."""
 
     port: int = Field(0, ge=0, le=65535)
+    board: Literal["pluto-2r2t", "ad9364"] | None = None  # if not the one the driver is named for
     chip: Literal["ad9363", "ad9364"] = "ad9364"  # what a Pluto is set to; it is sold as an AD9363
     faults: RadioFaultSettings = RadioFaultSettings()
 
@@ -52,17 +48,18 @@ class IiodEmulator:
     ) -> None:
         if driver not in MODELS:
             raise unknown("emulated radio", driver, MODELS)
-        spec, model = device.spec, MODELS[driver]
+        board = settings.board or driver
+        spec, model = device.spec, MODELS[board]
         if max(spec.tx, spec.rx) > model.channels:
             raise InputError(
                 f"{device.name} has {spec.tx} transmit and {spec.rx} receive channels, "
-                f"but {driver} has {model.channels} of each"
+                f"but {board} has {model.channels} of each"
             )
-        if settings.chip == "ad9363" and driver != "pluto":
+        if settings.chip == "ad9363" and not model.pluto:
             raise InputError(f"{device.name}: only a pluto has an ad9363")
         self.device, self.faults = device, Faults(settings.faults, device.name)
         self._model, self._settings, self._lock = model, settings, lock
-        self._chip = settings.chip if driver == "pluto" else "ad9361"
+        self._chip = settings.chip if model.pluto or model.channels == 1 else "ad9361"
         self._table: dict[str, Any] = {"driver": driver, "uri": "", **spec.model_dump()}
         if spec.tx:
             self._table["tx_gain_db"] = device.tx_gain_db
