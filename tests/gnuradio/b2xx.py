@@ -7,6 +7,7 @@ and the attenuation is 89.75 dB less the gain. `fixed-clock` ignores `master_clo
 `hidden-clock` also denies that it did.
 """
 
+import itertools
 import queue
 import runpy
 import sys
@@ -20,6 +21,7 @@ MAX_GAIN_DB, MAX_CLOCK_HZ = 89.75, 61.44e6
 CABLE_DB = -10
 mode, sys.argv = sys.argv[1], sys.argv[2:]
 cable, rng = queue.SimpleQueue(), np.random.default_rng(0)
+starts = itertools.cycle([0, 5, 2, 7, 3, 1, 6, 4])  # fixed, so that no run meets one tick by luck
 
 
 class Usrp(gr.sync_block):
@@ -66,7 +68,7 @@ class Sink(Usrp):
         self.held = np.concatenate([self.held, inputs[0]])
         while self.lengths and len(self.held) >= self.lengths[0]:
             burst, self.held = np.split(self.held, [self.lengths.pop(0)])
-            delay = rng.integers(self.ticks) / self.ticks
+            delay = next(starts) % self.ticks / self.ticks
             lag = np.exp(-2j * np.pi * np.fft.fftfreq(len(burst)) * delay)
             gain = 10 ** ((self.gain_db - MAX_GAIN_DB + CABLE_DB) / 20)
             cable.put(gain * np.fft.ifft(np.fft.fft(burst) * lag))

@@ -160,7 +160,8 @@ class Board:
         ]
         sending = [chip for chip, _ in chains[: radio.spec.tx]]
         filters = [max(abs(chip.fir.tx_gain), 1e-9) / _FULL_SCALE_FIR_GAIN for chip in sending]
-        radio.tx_gain_db = np.reshape(gains_db + 20 * np.log10(filters), (-1, 1))
+        filters_db = np.round(20 * np.log10(filters), 2)  # less is only the taps' rounding
+        radio.tx_gain_db = np.reshape(gains_db + filters_db, (-1, 1))
         skewed = np.stack(
             [np.roll(row, -self._skew(channel)) for channel, row in enumerate(samples)]
         )[: radio.spec.tx]
