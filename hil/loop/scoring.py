@@ -11,7 +11,7 @@ from calibration.fitting.scoring import decibels
 from calibration.states import States
 from drivers.progress import progress
 from drivers.seeds import stream
-from hil.channels.seam import Channel, Knows, Wrapper, symbol_power
+from hil.channels.seam import Channel, Knows, Wrapper, model_of, symbol_power
 from hil.loop.plan import Plan
 from hil.runs.folder import Run
 from hil.runs.models import MAIN, Models
@@ -20,15 +20,17 @@ from hil.systems.tally import Tally
 
 _KEPT_SYMBOLS = 600
 _KEPT_PORTS = 4
+_RANK_TOLERANCE = 1e-6  # symbols have single precision
 
 
 class Tap(Wrapper):
-    """Passes a channel through, noting the received power and the first symbols."""
+    """Passes a channel through, noting the received power, the residual and the first symbols."""
 
     def __init__(self, channel: Channel) -> None:
         self.inner, self.layout = channel, channel.layout
         self._first: Tensor | None = None
         self._energy, self._values = 0.0, 0
+        self._residual, self._freedom = 0.0, 0
 
     def __call__(self, states: States, symbols: Tensor) -> Tensor:
         received = self.inner(states, symbols)
@@ -38,6 +40,11 @@ class Tap(Wrapper):
             )
         self._energy += float(symbol_power(received).sum())
         self._values += received.numel()
+        if not model_of(self.inner):
+            still = all(len(state.response) == 1 for state in states.values())
+            pair = (x.flatten(0, 1)[None] if still else x for x in (symbols, received))
+            energy, freedom = residual(*pair)
+            self._residual, self._freedom = self._residual + energy, self._freedom + freedom
         return received
 
     def response(self, states: States) -> Tensor:
@@ -45,11 +52,19 @@ class Tap(Wrapper):
         return self.inner.response(states)
 
     def note(self, run: Run, plan: Plan, noise_power: float) -> None:
-        """Record the received SNR, against `noise_power` in one symbol, and the constellations."""
+        """Record the SNRs and the constellations. `noise_power` is the receiver's in one symbol.
+
+        A model adds nothing but that noise. On a bench, the received SNR counts all the residual.
+        """
         if self._first is None:
             return
-        if 0 < noise_power < self._energy / self._values:
-            run.metrics["received_snr_db"] = decibels(self._energy / self._values / noise_power - 1)
+        power, floors = self._energy / self._values, {"received_snr_db": noise_power}
+        if not model_of(self.inner):
+            measured = self._residual / max(self._freedom, 1)
+            floors = {"received_snr_db": measured, "thermal_snr_db": noise_power}
+        for key, floor in floors.items():
+            if 0 < floor < power:
+                run.metrics[key] = decibels(power / floor - 1)
         points = self._first[:, :_KEPT_PORTS] / (self._energy / self._values) ** 0.5
         drawn: dict[str, Any] = {
             "points": torch.view_as_real(points.T).double().round(decimals=3).tolist()
@@ -57,6 +72,20 @@ class Tap(Wrapper):
         if plan.task.classes and plan.experiment.system.one_use_a_sample:
             drawn["labels"] = plan.task.test.targets[: len(points)].tolist()
         run.details["received"] = drawn
+
+
+def residual(sent: Tensor, received: Tensor) -> tuple[float, int]:
+    """The energy that no linear channel explains, and its complex degrees of freedom.
+
+    Both are `[blocks, uses, tones, ports]`. Each block and tone has a least-squares channel.
+    """
+    sent, received = (x.detach().cpu().cdouble().transpose(1, 2) for x in (sent, received))
+    basis, values, _ = torch.linalg.svd(sent, full_matrices=False)
+    spanned = values > _RANK_TOLERANCE * values[..., :1]
+    basis = basis * spanned[..., None, :]
+    left = received - basis @ (basis.mH @ received)
+    freedom = received.numel() - int(spanned.sum()) * received.shape[-1]
+    return float(symbol_power(left).sum()), freedom
 
 
 def spans(plan: Plan) -> list[slice]:
@@ -95,15 +124,16 @@ def controls(plan: Plan) -> list[str]:
 
 def score_control(run: Run, name: str, models: Models, channel: Channel, plan: Plan) -> None:
     """Record one control."""
-    main, draws = models.systems[MAIN], plan.experiment.file.inference.scrambled_draws
-    passes, tally = (draws if name == "scrambled" else 1), main.tally()
-    variants = _scrambled(main, draws, plan) if name == "scrambled" else [models.systems[name]]
+    draws = plan.experiment.file.inference.scrambled_draws if name == "scrambled" else 1
+    tested = models.systems[MAIN if name == "scrambled" else name]
     if name != "scrambled":
-        models.systems[name].meet(channel)
-    with progress(f"Control: {name}", passes * len(spans(plan))) as tick:
+        tested.meet(channel)
+    variants = _scrambled(tested, draws, plan) if name == "scrambled" else [tested]
+    tally = tested.tally()
+    with progress(f"Control: {name}", draws * len(spans(plan))) as tick:
         for system in variants:
             score(system, channel, plan, tally, tick)
-    note_score(run, main, name, tally, passes)
+    note_score(run, tested, name, tally, draws)
 
 
 def _scrambled(system: System, draws: int, plan: Plan) -> Iterator[System]:

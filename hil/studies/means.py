@@ -6,8 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from scipy.special import stdtrit
-
+from hil.intervals import student_reach
 from hil.studies.file import dotted, shown
 
 
@@ -56,6 +55,6 @@ def means_of(trials: Iterable[tuple[dict[str, Any], Mapping[str, float]]]) -> li
         if all(map(math.isfinite, values)):
             mean = statistics.fmean(values)
             if count > 1:
-                reach = float(stdtrit(count - 1, 0.975)) * statistics.stdev(values) / count**0.5
+                reach = student_reach(values)
         means.append(Mean(point, name, count, mean, reach))
     return means

@@ -13,6 +13,7 @@ from drivers.errors import InputError, unknown
 from drivers.settings import Settings
 from hil.data import factories
 from hil.data.sets import Split
+from hil.systems.idle import Rule
 
 Width = Annotated[int, Field(ge=1, le=4096)]
 MAX_WEIGHTS = 2**28  # of an encoder's first dense layer
@@ -32,6 +33,18 @@ class NetworkSettings(Settings):
     encoder_options: dict[str, JsonValue] = Field(default_factory=dict)  # a factory's keywords
     decoder_options: dict[str, JsonValue] = Field(default_factory=dict)
     dropout: float = Field(0.1, ge=0, lt=1)  # before the encoder's dense layers, in training
+
+    def idle_network_rules(self) -> list[Rule]:
+        staged, built_in = bool(_CHANNELS.get(self.encoder)), self.encoder in _CHANNELS
+        return [
+            (("encoder_channels",), not staged, "the convolutional and residual encoders"),
+            (
+                ("encoder_widths", "dropout"),
+                not built_in,
+                "the dense, convolutional and residual encoders",
+            ),
+            (("decoder_widths",), self.decoder != "dense", "the dense decoder"),
+        ]
 
     @field_validator("encoder", "decoder")
     @classmethod

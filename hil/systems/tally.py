@@ -1,12 +1,13 @@
-"""Running scores, so that a test set of any length needs no more memory than one batch."""
+"""Running scores. Of each test sample they keep one number, for the interval."""
 
 import math
 from typing import Any, Protocol
 
 import numpy as np
 import torch
-from scipy.stats import binomtest
 from torch import Tensor
+
+from hil import intervals
 
 
 class Tally(Protocol):
@@ -21,21 +22,41 @@ class Tally(Protocol):
     def value(self) -> float: ...
 
     def interval(self, draws: int = 1) -> tuple[float, float]:
-        """The 95% interval, if each sample has been counted `draws` times."""
+        """The 95% interval, if the whole test set was added once for each of `draws`."""
 
     def details(self) -> dict[str, Any]:
         """What a report draws from it."""
 
 
+class Scores:
+    """One number for each sample, in the order of the test."""
+
+    def __init__(self) -> None:
+        self._batches: list[np.ndarray] = []
+
+    def __len__(self) -> int:
+        return sum(map(len, self._batches))
+
+    def add(self, scores: np.ndarray) -> None:
+        self._batches.append(scores)
+
+    def by_draw(self, draws: int = 1) -> np.ndarray:
+        """`[draws, samples]`."""
+        return np.concatenate(self._batches).reshape(draws, -1)
+
+
 class Accuracy:
-    """The share of right classes, with a Wilson interval."""
+    """The share of right classes."""
 
     def __init__(self, classes: tuple[str, ...]) -> None:
         self._classes = classes
         self._confusion = np.zeros((len(classes), len(classes)), int)  # true by decided
+        self.right = Scores()
 
     def add(self, outputs: Tensor, targets: Tensor) -> None:
-        np.add.at(self._confusion, (targets.cpu().numpy(), outputs.argmax(1).cpu().numpy()), 1)
+        true, decided = targets.cpu().numpy(), outputs.argmax(1).cpu().numpy()
+        np.add.at(self._confusion, (true, decided), 1)
+        self.right.add(true == decided)
 
     @property
     def samples(self) -> int:
@@ -46,62 +67,60 @@ class Accuracy:
         return float(self._confusion.trace() / self.samples)
 
     def interval(self, draws: int = 1) -> tuple[float, float]:
-        test = binomtest(round(self._confusion.trace() / draws), self.samples // draws)
-        low, high = test.proportion_ci(method="wilson")
-        return float(low), float(high)
+        return intervals.share(self.right.by_draw(draws))
 
     def details(self) -> dict[str, Any]:
         return {"classes": self._classes, "confusion": self._confusion.tolist()}
 
 
 class MeanPower:
-    """The mean of powers, in dB, with the normal interval of that mean."""
+    """The mean of powers, in dB."""
 
     def __init__(self) -> None:
-        self._moments = torch.zeros(3, dtype=torch.float64)
+        self._powers = Scores()
 
     def add(self, outputs: Tensor, targets: Tensor) -> None:
-        self._moments += (outputs.cpu().double()[:, None] ** torch.arange(3)).sum(0)
+        self._powers.add(outputs.double().numpy(force=True))
 
     @property
     def samples(self) -> int:
-        return int(self._moments[0])
+        return len(self._powers)
 
     @property
     def value(self) -> float:
-        return float(10 * torch.log10(self._moments[1] / self.samples))
+        return _decibels(self._powers.by_draw().mean())
 
     def interval(self, draws: int = 1) -> tuple[float, float]:
-        _, mean, square = (self._moments / self.samples).tolist()
-        independent = draws if draws > 1 else self.samples
-        reach = 1.96 * np.sqrt(max(square / mean**2 - 1, 0) / max(independent - 1, 1))
-        low, high = self.value + 10 * np.log10([max(1 - reach, 1e-3), 1 + reach])
-        return float(low), float(high)
+        low, high = intervals.positive_mean(self._powers.by_draw(draws))
+        return _decibels(low), _decibels(high)
 
     def details(self) -> dict[str, Any]:
         return {}
 
 
+def _decibels(power: float) -> float:
+    return 10 * math.log10(power) if power else -math.inf
+
+
 class SquaredError:
-    """The mean squared error of each output, with the normal interval of that mean."""
+    """The mean squared error of each output."""
 
     def __init__(self) -> None:
-        self._moments = torch.zeros(3, dtype=torch.float64)  # of each sample's error
+        self._errors = Scores()
         self._targets: Tensor | float = 0.0  # their sums and sums of squares
 
     def add(self, outputs: Tensor, targets: Tensor) -> None:
         outputs, targets = outputs.cpu().double(), targets.cpu().double()
-        errors = (outputs - targets).square().mean(1, keepdim=True)
-        self._moments += (errors ** torch.arange(3)).sum(0)
+        self._errors.add((outputs - targets).square().mean(1).numpy(force=True))
         self._targets = self._targets + torch.stack([targets, targets.square()]).sum(1)
 
     @property
     def samples(self) -> int:
-        return int(self._moments[0])
+        return len(self._errors)
 
     @property
     def value(self) -> float:
-        return float(self._moments[1] / self.samples)
+        return float(self._errors.by_draw().mean())
 
     @property
     def explained(self) -> float:
@@ -111,9 +130,7 @@ class SquaredError:
         return 1 - self.value / variance if variance > 0 else math.nan
 
     def interval(self, draws: int = 1) -> tuple[float, float]:
-        variance = max(float(self._moments[2] / self.samples) - self.value**2, 0.0)
-        reach = 1.96 * (variance / max(self.samples // draws - 1, 1)) ** 0.5
-        return max(self.value - reach, 0.0), self.value + reach
+        return intervals.positive_mean(self._errors.by_draw(draws))
 
     def details(self) -> dict[str, Any]:
         return {}

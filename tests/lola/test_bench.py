@@ -22,7 +22,7 @@ SMALL = DIGITS | {
     "model.unfocused_patterns": 4,
 }
 BRIEF = SMALL | {"model.trial_rounds": 0, "model.packet_length": "theory_best", "model.packets": 16}
-BRIEF |= {"data.test_samples": 64}
+BRIEF |= {"data.test_samples": 64, "model.unfocused_patterns": 0}
 EACH = {"model.patterns": "each", "model.packet_length": "measured", "model.packets": 48}
 FAST_BOARD = {
     "surfaces.ris.settle_s": 5e-6,
@@ -123,6 +123,7 @@ def test_a_null_under_a_random_pattern_loses_its_packets(twin, tmp_path, mocker)
     test_set = mocker.spy(hil.loop.scoring.Tap, "__call__")
     mocker.patch.object(BenchChannel, "__call__", fading_out)
     overrides = BRIEF | {"model.trial_rounds": 16, "model.brute_force": False}
+    overrides |= {"model.unfocused_patterns": 4}
     result = run(twin, tmp_path, overrides, report=False)
     assert {row["measured"] for row in result["packet_errors"]["unfocused"]} == {1}
 

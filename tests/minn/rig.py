@@ -9,7 +9,7 @@ from hil.loop.plan import Plan
 EXPERIMENT = Document(
     {
         "experiment": {"system": "minn", "digital": False},
-        "model": {"encoder_widths": [48], "decoder_widths": [48], "knowledge_width": 16},
+        "model": {"encoder_widths": [48], "decoder_widths": [48]},
         "training": {"epochs": 12, "learning_rate": 0.01},
         "fading": {
             "frequency_hz": 6e9,
@@ -45,12 +45,20 @@ VARIANTS = [
 ]
 
 
+def _narrow(overrides):
+    """A small branch for the channel, where the MINN has one."""
+    given = overrides or {}
+    aware = given.get("model.aware", "neither") != "neither"
+    informed = aware or given.get("model.surface") == "controller"
+    return {"model.knowledge_width": 16} | given if informed else given
+
+
 def plan(overrides=None):
-    return Plan.make(EXPERIMENT, None, overrides, None, "cpu")
+    return Plan.make(EXPERIMENT, None, _narrow(overrides), None, "cpu")
 
 
 def run(out, overrides=None, **options):
-    return hil.run(EXPERIMENT, overrides=overrides, out=out, **{"report": False} | options)
+    return hil.run(EXPERIMENT, overrides=_narrow(overrides), out=out, **{"report": False} | options)
 
 
 def model(**settings):

@@ -80,3 +80,21 @@ def test_a_limit_is_met_and_its_gamma_as_a_penalty_gives_that_power_again(tmp_pa
     penalty = rig.model(power_control="penalised", gamma=limited["power"]["gamma"])
     penalised = rig.run(tmp_path / "penalised", MOVING | penalty)
     assert penalised["power"]["mean_db"] == pytest.approx(-22, abs=2)
+
+
+@pytest.mark.parametrize("targets", ["classes", "inputs"])
+def test_a_penalised_power_waits_for_networks_that_are_slow_to_learn(targets):
+    class Slow(Meter):
+        """Passes only noise until well after the warm-up."""
+
+        def __call__(self, states, symbols):
+            received = super().__call__(states, symbols)
+            return received if len(self.sent_db) > 150 else self.inner(states, 0 * symbols)
+
+    settings = {"training.epochs": 30, "data.targets": targets}
+    plan = rig.plan(rig.model(power_control="penalised") | settings)
+    system, channel = plan.new_system(plan.layout), Slow(plan.fading("training"))
+    system.prepare(channel)
+    effort = train_on_model(system, channel, plan.task.train, plan.experiment.file.training)
+    assert channel.sent_db[-1][0] > -10
+    assert effort.loss[-1] < 0.8 * effort.loss[30]

@@ -18,6 +18,7 @@ SMALL = {
         for name, x_m in (("tx", 0.2), ("rx", 2.0))
     },
     "model.baselines": [],
+    "model.streams": 2,
     "data.train_samples": 256,
     "data.test_samples": 256,
     "training.epochs": 12,

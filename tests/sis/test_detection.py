@@ -90,14 +90,18 @@ def test_the_svd_gap_is_the_least_squares_misfit():
     assert float(objectives.svd_gap(response, target)) == pytest.approx(misfit, rel=1e-4)
 
 
-def interval(errors, trials_a_block):
-    count = Count()
+def interval(errors, trials_a_block, fades=False):
+    count = Count(fades)
     count.add(np.array(errors), trials_a_block)
     return count.interval()
 
 
-def test_intervals_are_exact_for_single_errors_and_wider_for_bursts():
-    exact = binomtest(20, 10_000).proportion_ci()
-    assert interval([1] * 20 + [0] * 980, 10) == pytest.approx(exact)
-    assert interval([10] * 2 + [0] * 998, 10) == pytest.approx(binomtest(2, 1000).proportion_ci())
+def test_intervals_are_wilsons_for_single_errors_and_wider_for_bursts():
+    for errors, count, trials in (
+        ([1] * 20 + [0] * 980, 20, 10_000),
+        ([10] * 2 + [0] * 998, 2, 1000),
+    ):
+        wilson = binomtest(count, trials).proportion_ci(method="wilson")
+        assert interval(errors, 10) == pytest.approx(wilson, rel=0.01)
+    assert interval([0] * 1000, 10, fades=True) == pytest.approx((0, 3 / 1000), rel=0.01)
     assert interval([0] * 1000, 10) == pytest.approx((0, 3 / 10_000), rel=0.01)

@@ -33,10 +33,10 @@ def test_no_errors_is_an_upper_bound(trained):
     summary = json.loads(json.dumps(trained.summary()))
     assert summary["ser"] == summary["errors"]["over_the_air"]["symbol_errors"] == 0
     assert summary["errors"]["over_the_air"]["symbols"] == 256 * 16 * 2
-    assert summary["intervals"]["ser"] == pytest.approx([0, 3 / 8192], rel=0.01)
-    assert summary["ser_or_bound"]["over_the_air"] == summary["intervals"]["ser"][1]
-    assert facts.tables(trained.metrics)["Result"][0][1] == "under 0.00037 (no errors)"
-    assert "under 0.00037" in trained.report.read_text()
+    assert summary["intervals"]["ser"] == pytest.approx([0, 3 / 256], rel=0.01)  # 256 fades
+    assert summary["ser_or_bound"]["over_the_air"] == pytest.approx(3 / 8192, rel=0.01)
+    assert facts.tables(trained.metrics)["Result"][0][1] == "under 0.012 (no errors)"
+    assert "under 0.012" in trained.report.read_text()
 
 
 def test_a_stored_link_gives_the_same_figures(trained, tmp_path):

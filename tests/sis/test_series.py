@@ -63,6 +63,7 @@ def test_a_calibrated_link_works_where_the_nominal_one_does_not(tmp_path):
     }
     changes = small | {
         "model.modulation": "16qam",
+        "model.streams": 2,
         "model.baselines": ["alignment", "svd_fit"],
         "training.epochs": 3,
         "data.test_samples": 64,

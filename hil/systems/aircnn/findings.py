@@ -46,7 +46,8 @@ def measured(
         figures |= dict(zip(names, imitation.tolist(), strict=True))
     counts, printed = layer.counts(channel), schedule.printed_counts()
     found: dict[str, Any] = {"layer": figures, "schedule": counts}
-    if channel.noise_power > 0:
+    # On a model the layer sends no symbols, so the loop cannot measure this as it does on a bench.
+    if isinstance(channel, FadingChannel) and channel.noise_power > 0:
         power = float(ends.received_power(response, moments))
         found["received_snr_db"] = decibels(power / channel.noise_power)
     tables: dict[str, list[tuple[str, ...]]] = {

@@ -1,6 +1,7 @@
 """The diffractive network as a system: a beacon, a stack, and one detector for each class."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,8 @@ import torch
 from pydantic import Field, NonNegativeInt
 from torch import Tensor, nn
 
+from calibration.fading import FadingSettings
+from calibration.fitting.scoring import decibels
 from calibration.stack import InputState
 from calibration.states import States
 from drivers.errors import InputError, unknown
@@ -22,10 +25,12 @@ from hil.report.exhibits import Findings
 from hil.systems.base import System
 from hil.systems.diffractive.detectors import Readings
 from hil.systems.diffractive.writing import Modulation, Pen, Picture
+from hil.systems.idle import refuse_idle
 from hil.systems.tally import Tally
 
 _CELLS_AT_ONCE = 2**21  # of the states in one call, so that a large test batch fits in memory
 _MOVED_DB = 1.0
+_REPEATED = 8  # training pictures that a bench shows twice, for the received SNR
 
 
 class DiffractiveSettings(Settings):
@@ -93,9 +98,15 @@ class Diffractive(System):
         self._detectors = _detectors(settings, layout, len(task.classes))
         self._step = max(1, _CELLS_AT_ONCE // (spec.layers * spec.cells))
         self.free: nn.Parameter | None = None
+        self._examples = task.train.batch(slice(_REPEATED), "cpu")[0]
         self._noise_power = 0.0
+        self._measured_snr_db: float | None = None
         self._moved_db: float | None = None
         self._readings: Readings | None = None
+
+    def require(self, fading: FadingSettings | None, folder: Path) -> None:
+        idle = self.settings.input != "phase"
+        refuse_idle(self.settings, [(("phase_range_deg",), idle, "input = 'phase'")])
 
     def become(self, baseline: str) -> None:
         """The digital figure: any complex affine map from the input layer to the detectors."""
@@ -144,6 +155,17 @@ class Diffractive(System):
             gains = np.abs(channel.anchor.rx) ** 2
             self._noise_power = channel.noise_power * float(gains.mean())
             self._moved_db = float(np.ptp(10 * np.log10(gains.mean(0)[self._detectors])))
+            if self.figure == "over_the_air":
+                self._measured_snr_db = self._measure_snr_db(channel)
+
+    @torch.no_grad()
+    def _measure_snr_db(self, channel: Channel) -> float | None:
+        """The detectors' power over that by which two readings of one picture differ."""
+        states = self.layers(self.picture(self._examples.to(self.layers.pen.starts.device)))
+        first, again = (self._fields(states, channel)[..., self._detectors].abs() for _ in range(2))
+        # A magnitude shows half of the residual's power, and a difference doubles that.
+        residual, power = float((first - again).square().mean()), float((first * again).mean())
+        return decibels(power / residual - 1) if 0 < residual < power else None
 
     def note(self, metrics: dict[str, Any], name: str, tally: Tally, draws: int) -> None:
         if name == "over_the_air" and isinstance(tally, Readings):
@@ -154,7 +176,10 @@ class Diffractive(System):
         assert readings is not None
         figures: dict[str, Any] = {"right_detector_share": readings.share}
         if (snr_db := readings.snr_db(self._noise_power)) is not None:
-            figures["received_snr_db"] = snr_db
+            on_a_bench = self._moved_db is not None
+            figures["thermal_snr_db" if on_a_bench else "received_snr_db"] = snr_db
+        if self._measured_snr_db is not None:
+            figures["received_snr_db"] = self._measured_snr_db
         rows = [
             ("input", self.picture.description),
             ("written by", f"{self.settings.input}, in {pen.shades} shades"),

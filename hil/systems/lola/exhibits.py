@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from hil import intervals
 from hil.planning.report import LENGTH_AXIS
 from hil.report.exhibits import Chart, Findings, Line
 from hil.systems.lola.survey import Survey
 
 Surveys = Mapping[str, Survey]  # "focused", and "unfocused" if that was asked for
-_Z = 1.959963984540054
 _LOWEST_DRAWN = 1e-5
 
 
@@ -25,25 +25,18 @@ class Timing:
     switch_s: Fraction | None
 
 
-def interval(count: int, trials: int) -> tuple[float, float]:
-    """Wilson's, at 95%. SciPy's comes with a test that costs more than a whole analytic run."""
-    middle, reach = count + _Z**2 / 2, _Z * (count * (1 - count / trials) + _Z**2 / 4) ** 0.5
-    low, high = np.clip(np.array([middle - reach, middle + reach]) / (trials + _Z**2), 0, 1)
-    return float(low), float(high)
-
-
-def compared(surveys: Surveys, length: int) -> dict[str, np.ndarray]:
-    """Whether each round was right, for the accuracies that stand beside the test set's."""
+def compared(surveys: Surveys, length: int) -> dict[str, dict[str, Any]]:
+    """The `accuracy` and `interval` of each figure that stands beside the test set's."""
     focused = surveys["focused"]
     if not focused.right:
         return {}
     rules = [rule for rule in focused.chosen if rule != "measured" or focused.errors]
-    found = {rule: focused.right[focused.chosen[rule]] for rule in rules}
+    found = {rule: _score(focused, focused.chosen[rule]) for rule in rules}
     if unfocused := surveys.get("unfocused"):
-        found["unfocused"] = unfocused.right[unfocused.chosen["measured"]]
-    numbers = np.arange(len(found["theory_best"]))
-    lossless = focused.rounds.decide(None, numbers, length)
-    return found | {"no_packet_loss": lossless == focused.rounds.scene.labels[numbers]}
+        found["unfocused"] = _score(unfocused, unfocused.chosen["measured"])
+    numbers = np.arange(found["theory_best"]["rounds"])
+    lossless = focused.rounds.decide(None, numbers, length) == focused.rounds.scene.labels[numbers]
+    return found | {"no_packet_loss": _score(focused, length, lossless)}
 
 
 def findings(surveys: Surveys, length: int, timing: Timing) -> Findings:
@@ -93,19 +86,20 @@ def _rules(survey: Survey) -> dict[str, dict[str, Any]]:
             "by_theory": survey.rounds.expected(length),
             "by_measured_errors": survey.planned(length) if survey.errors else None,
         }
-        found[rule] = facts | (_score(survey.right[length]) if survey.right else {})
+        found[rule] = facts | (_score(survey, length) if survey.right else {})
     return found
 
 
-def _score(right: np.ndarray) -> dict[str, Any]:
-    reach = interval(right.sum(), len(right))
+def _score(survey: Survey, length: int, right: np.ndarray | None = None) -> dict[str, Any]:
+    right = survey.right[length] if right is None else right
+    reach = survey.rounds.interval(right[None], length)
     return {"accuracy": float(right.mean()), "interval": reach, "rounds": len(right)}
 
 
 def _tried(survey: Survey) -> list[dict[str, Any]]:
     return [
-        {"packet_length": length, "views": views, **_score(right)}
-        for length, right in survey.right.items()
+        {"packet_length": length, "views": views, **_score(survey, length)}
+        for length in survey.right
         if (views := survey.rounds.views(length))
     ]
 
@@ -120,7 +114,7 @@ def _errors(survey: Survey) -> list[dict[str, Any]]:
             "lost": errors.lost,
             "undetected": errors.undetected,
             "measured": errors.lost / errors.sent,
-            "interval": interval(errors.lost, errors.sent),
+            "interval": intervals.packet_loss(errors.rates, errors.sent),
             "normal_approximation": float(survey.uplink.approximate_errors(length).mean()),
         }
         for length, errors in survey.errors.items()

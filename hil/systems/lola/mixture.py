@@ -67,6 +67,9 @@ class LolaMixture(Lola):
     def table(self) -> np.ndarray:
         return self.mixture.accuracy(self.most_views)
 
+    def images(self, count: int) -> None:
+        return None
+
     def views(self, rounds: np.ndarray, count: int) -> np.ndarray:
         shape = (len(self.labels), self.settings.features)
         for view in range(len(self._noise), count):

@@ -115,6 +115,9 @@ class LolaNetwork(Lola):
     def table(self) -> np.ndarray:
         return self.lookup.cpu().numpy()
 
+    def images(self, count: int) -> np.ndarray:
+        return self._companions[:, :count]
+
     def views(self, rounds: np.ndarray, count: int) -> np.ndarray:
         return self._test_features[self._companions[rounds, :count]]
 

@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from drivers.seeds import stream
+from hil import intervals
 from hil.channels.seam import Channel
 from hil.planning.accuracy import FeatureQuantiser, expected_unequal
 from hil.planning.budget import Budget
@@ -37,6 +38,9 @@ class Scene(Protocol):
     def views(self, rounds: np.ndarray, count: int) -> np.ndarray:
         """The features `[rounds, count, features]`. A round's first views never change."""
 
+    def images(self, count: int) -> np.ndarray | None:
+        """The test images `[rounds, count]` that the views are. None if every view is new."""
+
     def scores(self, values: np.ndarray) -> np.ndarray:
         """`[n, features]` to `[n, classes]`."""
 
@@ -57,6 +61,15 @@ class Rounds:
         settings = self.uplink.settings
         success = settings.active * (1 - errors)
         return expected_unequal(self.scene.table, settings.mode, self.views(length), success)
+
+    def interval(self, right: np.ndarray, length: int) -> intervals.Interval:
+        """Of the accuracy, from whether the first rounds were `right`, `[draws, rounds]`."""
+        rounds, cases = right.shape[1], self.uplink.cases
+        images, labels = self.scene.images(self.views(length)), self.scene.labels[:rounds]
+        images = None if images is None else images[:rounds]
+        if cases == 1:
+            return intervals.share_with_reuse(right, images, labels)
+        return intervals.share_by_pattern(right[0], cases, images, labels)
 
     def decide(self, channel: Channel | None, rounds: np.ndarray, length: int) -> np.ndarray:
         """The class that the server gives each round. With no `channel`, no packet is lost."""

@@ -13,6 +13,7 @@ from hil.link.frame import PREAMBLE_SAMPLES
 from hil.link.grid import Grid
 from hil.planning.budget import Budget, exact
 from hil.planning.settings import MixtureSettings, RoundSettings
+from hil.systems import idle
 from hil.systems.networks import NetworkSettings
 
 Rule = Literal["measured", "theory_best", "surrogate", "urllc", "shannon"]
@@ -60,6 +61,22 @@ class LolaSettings(RoundSettings):
             raise InputError(f"a {self.code} packet needs pilots, to be received by")
         return self
 
+    def idle_rules(self, sensors: int) -> list[idle.Rule]:
+        """For a channel on which so many `sensors` have a transmit port of their own."""
+        apart = "two or more sensors, each with a transmit port and a slot of its own"
+        return [
+            (("modulation", "packets"), self.code == "ideal", "a polar or ldpc code"),
+            (("list_size",), self.code != "polar", "the polar code"),
+            (("patterns",), self.patterns == "each" and sensors == 1, apart),
+            (("switch_ms",), sensors == 1, apart),
+            (("switch_ms",), self.patterns == "shared", "patterns = 'auto' or 'each'"),
+            (
+                ("unfocused_patterns",),
+                self.unfocused_patterns > 0 and not self.trial_rounds,
+                "the comparisons, which trial_rounds = 0 turns off",
+            ),
+        ]
+
     def budget_on(self, layout: Layout) -> Budget:
         """A bench's link sets the rate, and a round there begins with a frame's preamble."""
         offsets = Grid(layout.tones, 1.0).offsets_hz
@@ -86,6 +103,9 @@ class LolaNetworkSettings(NetworkSettings, LolaSettings):
     training_views: int = Field(4, ge=1, le=64)  # each sample pools 1 to so many
     weights_hub: str | None = None  # VGG16's, from a repository of the Hugging Face hub
     weights_file: PathText | None = None  # or from a .safetensors file
+
+    def idle_rules(self, sensors: int) -> list[idle.Rule]:
+        return [*super().idle_rules(sensors), *self.idle_network_rules()]
 
     @field_validator("encoder", "decoder")
     @classmethod

@@ -23,13 +23,14 @@ from hil.layers.surfaces import SurfaceWeights
 from hil.planning.budget import Budget, exact
 from hil.report.exhibits import Findings
 from hil.systems.base import System
+from hil.systems.idle import refuse_idle
 from hil.systems.lola import exhibits
 from hil.systems.lola.codes import PacketCode
 from hil.systems.lola.rounds import Rounds, Scene
 from hil.systems.lola.settings import LolaSettings
 from hil.systems.lola.survey import Survey
 from hil.systems.lola.uplink import Aim, Stopwatch, Uplink, lengths_of
-from hil.systems.tally import Tally
+from hil.systems.tally import Accuracy, Tally
 from hil.training.settings import TrainingSettings
 
 _FOCUS_RATE = 0.2
@@ -82,6 +83,7 @@ class Lola(System):
                 "model.power_limit_db is for the steady channel that inversion leaves; here the "
                 "sensors send at one power, and invert nothing"
             )
+        refuse_idle(self.settings, self.settings.idle_rules(self.sensors))
         if fading:
             return
         if not self.code:
@@ -156,10 +158,14 @@ class Lola(System):
         self._rounds_sent, self._bench_s = 0, 0.0
 
     def note(self, metrics: dict[str, Any], name: str, tally: Tally, draws: int) -> None:
+        assert isinstance(tally, Accuracy)
+        # Only the system knows which images its rounds share.
+        rounds, right = self._surveys["focused"].rounds, tally.right.by_draw(draws)
+        metrics["intervals"][name] = rounds.interval(right, self.length)
         if name == "over_the_air":
-            for rule, right in exhibits.compared(self._surveys, self.length).items():
-                metrics["accuracy"][rule] = float(right.mean())
-                metrics["intervals"][rule] = exhibits.interval(right.sum(), len(right))
+            for rule, score in exhibits.compared(self._surveys, self.length).items():
+                metrics["accuracy"][rule] = score["accuracy"]
+                metrics["intervals"][rule] = score["interval"]
 
     def findings(self, systems: Mapping[str, System]) -> Findings:
         host_s = self._surveys["focused"].uplink.host

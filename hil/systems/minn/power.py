@@ -17,6 +17,7 @@ _WIDTH = 32
 _PACE = 2.0  # nepers for each unit of the network's output
 _TRAVEL = 40.0  # nepers by which a penalised mean could fall over the whole of training
 _MAX_STEP = 0.1  # of those nepers, in one step
+_GUESSING = 0.95  # of a blind guess's loss, above which the networks have learned nothing
 _FADES, _ROUNDS = 128, 64
 _KEPT = 300
 
@@ -35,7 +36,8 @@ class LearnedPower(nn.Module):
     A network shares out a mean power among the positions. Under a limit, the slope of the loss
     against that mean is the Lagrange multiplier: the gamma whose penalty would give the same mean.
     Under a penalty, the mean goes down that slope in bounded steps. Adam's would overshoot to a
-    power at which nothing arrives, and from which no gradient leads back.
+    power at which nothing arrives, and from which no gradient leads back. Networks that still only
+    guess show no slope at any power either, so the mean rises while they do.
     """
 
     centre_m: Tensor
@@ -57,6 +59,7 @@ class LearnedPower(nn.Module):
         self.register_buffer("slopes", torch.zeros(2))
         self.register_buffer("log_level", torch.zeros(()))
         self.register_buffer("paced", torch.zeros(()))
+        self._guessing = torch.tensor(False)
         self.reset()
 
     def reset(self) -> None:
@@ -77,6 +80,10 @@ class LearnedPower(nn.Module):
             if torch.is_grad_enabled() and done < 1:  # steps on a bench leave the mean as it is
                 mean.requires_grad_().register_hook(lambda slope: self._follow(slope[0], done))
         return (mean * (logits - log_mean).exp()).clamp(1e-20, ceiling)
+
+    def note_loss(self, loss: Tensor, blind_loss: Tensor) -> None:
+        """Take a training batch's loss, and that of the best guess that ignores the inputs."""
+        self._guessing = loss.detach() > _GUESSING * blind_loss
 
     def count(self, power: Tensor, rx_m: Tensor | None) -> None:
         """Note each tested sample's `power`."""
@@ -119,7 +126,8 @@ class LearnedPower(nn.Module):
     def _follow(self, slope: Tensor, done: float) -> None:
         if self.penalised:
             step = (_TRAVEL * (done - self.paced)).clamp_max(_MAX_STEP) * min(1.0, 4 * (1 - done))
-            self.log_level.sub_(step * (1 + slope / self.settings.gamma).clamp(-3, 3)).clamp_max_(0)
+            fall = torch.where(self._guessing, -1.0, (1 + slope / self.settings.gamma).clamp(-3, 3))
+            self.log_level.sub_(step * fall).clamp_max_(0)
             self.paced.fill_(done)
         elif done > _GAMMA_FROM:
             self.slopes += torch.stack([slope, torch.ones_like(slope)])

@@ -6,6 +6,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from drivers.errors import InputError
 from hil.channels.knowledge import Kind
+from hil.systems.idle import Rule
 from hil.systems.networks import NetworkSettings, Width
 
 PAPER_GAMMA = 0.01
@@ -38,6 +39,27 @@ class MinnSettings(NetworkSettings):
     def informed(self) -> bool:
         """Whether any part is given knowledge of the channel."""
         return self.aware != "neither" or self.surface == "controller"
+
+    def idle_rules(self, on_a_bench: bool) -> list[Rule]:
+        restores = "transmit_then_infer" in self.baselines
+        digital = restores or "infer_then_transmit" in self.baselines
+        return [
+            *self.idle_network_rules(),
+            (("knowledge", "knowledge_width"), not self.informed, "an aware or controlled MINN"),
+            (
+                ("refresh_samples",),
+                not (self.informed and on_a_bench),
+                "an aware or controlled MINN on a bench",
+            ),
+            (
+                ("samples_per_fade",),
+                on_a_bench and not self.room_change,
+                "a fading model, or a twin with room_change",
+            ),
+            (("warm_up",), self.power_control == "fixed", "a power_control other than 'fixed'"),
+            (("baseline_uses",), not digital, "the baselines that send bits"),
+            (("code_bits",), not restores, "the transmit_then_infer baseline"),
+        ]
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -19,6 +19,7 @@ from hil.layers.level import ReceiverGain, to_symbols
 from hil.layers.surfaces import SurfaceWeights
 from hil.report.exhibits import Findings
 from hil.systems.base import System
+from hil.systems.idle import refuse_idle
 from hil.systems.minn import findings
 from hil.systems.minn.edge import Blocks, EdgeSystem
 from hil.systems.minn.informed import JOINT_WIDTH, Controller, Features, Head
@@ -45,6 +46,7 @@ class Minn(EdgeSystem):
     sender_head: Head | None
     receiver_head: Head | None
     controller: Controller | None
+    log_prior: Tensor
     target_mean: Tensor
     target_spread: Tensor
 
@@ -67,7 +69,10 @@ class Minn(EdgeSystem):
         self.holds_still = settings.surface == "static"
         self.in_the_air, self.in_software = findings.operations(settings)
         self._done, self.on_a_bench = 1.0, False
-        if not task.classes:
+        if task.classes:
+            counts = task.train.targets.bincount(minlength=len(task.classes)).clamp_min(1)
+            self.register_buffer("log_prior", (counts / counts.sum()).log(), persistent=False)
+        else:
             self.metric, targets = "mse", task.train.targets
             self.register_buffer("target_mean", targets.mean(0))
             self.register_buffer("target_spread", targets.var(0, correction=0).mean().sqrt())
@@ -107,6 +112,10 @@ class Minn(EdgeSystem):
         return cls(settings.model_copy(update=_CHANGES.get(figure)), layout, task, continuous)
 
     def require(self, fading: FadingSettings | None, folder: Path) -> None:
+        self._require_channel(fading, folder)
+        refuse_idle(self.settings, self.settings.idle_rules(on_a_bench=fading is None))
+
+    def _require_channel(self, fading: FadingSettings | None, folder: Path) -> None:
         settings = self.settings
         if not self.classes and (names := set(settings.baselines) & set(RIVALS)):
             raise InputError(f"the {min(names)} baseline classifies, and these targets are values")
@@ -162,6 +171,12 @@ class Minn(EdgeSystem):
         if head := self.sender_head:
             values = head(values, values.new_zeros(len(values), head.width))
         return to_symbols(values, self.layout.tones, self.settings.power_db)
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        if self.power and self.power.penalised:
+            guess = (self.log_prior if self.classes else self.target_mean).expand_as(outputs)
+            self.power.note_loss(self.task_loss(outputs, targets), self.task_loss(guess, targets))
+        return super().loss(outputs, targets)
 
     def task_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         if self.classes:

@@ -5,54 +5,46 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.stats import beta
 from torch import Tensor
 
+from hil import intervals
 from hil.systems.sis.detection import Reception, power
 from hil.systems.sis.objectives import spectral_efficiency
+from hil.systems.tally import Scores
 
 _DRAWN_SYMBOLS = 1000
 _DRAWN_STREAMS = 4
 
 
 class Count:
-    """Errors among trials that come in equal blocks. A block's trials share one fade."""
+    """Errors among trials that come in equal blocks. With `fades`, each has a fade of its own."""
 
-    def __init__(self) -> None:
-        self.blocks = self.trials = self.errors = self._squares = 0
+    def __init__(self, fades: bool) -> None:
+        self.blocks = self.trials = self.errors = 0
+        self._fades, self._by_block = fades, Scores()
 
     def add(self, errors: np.ndarray, trials_a_block: int) -> None:
         """`errors` is `[blocks]`."""
         self.blocks += len(errors)
         self.trials += len(errors) * trials_a_block
         self.errors += int(errors.sum())
-        self._squares += int(np.square(errors).sum())
+        self._by_block.add(errors.astype(np.int32))
 
     @property
     def rate(self) -> float:
         return self.errors / self.trials
 
     def interval(self, draws: int = 1) -> tuple[float, float]:
-        """Clopper-Pearson at 95%, on as many independent trials as the blocks' scatter is worth.
-
-        With no errors it is the one-sided bound.
-        """
-        mean = self.errors / self.blocks
-        binomial = mean * (1 - self.rate)
-        burst = max(1.0, (self._squares / self.blocks - mean**2) / binomial) if binomial else 1.0
-        trials, errors = self.trials / burst / draws, self.errors / burst / draws
-        if not self.errors:
-            return 0.0, 1 - 0.05 ** (1 / trials)
-        high = beta.ppf(0.975, errors + 1, trials - errors) if self.rate < 1 else 1.0
-        return float(beta.ppf(0.025, errors, trials - errors + 1)), float(high)
+        errors = self._by_block.by_draw(draws)
+        return intervals.error_rate(errors, self.trials // self.blocks, self._fades)
 
 
 class ErrorRates:
     """The symbol error rate, and the other figures of a link."""
 
-    def __init__(self, receive: Callable[[Tensor, Tensor], Reception]) -> None:
+    def __init__(self, receive: Callable[[Tensor, Tensor], Reception], fades: bool) -> None:
         self._receive = receive
-        self.symbols, self.bits = Count(), Count()
+        self.symbols, self.bits = Count(fades), Count(fades)
         self._error_energy = self._efficiency = 0.0
         self._drawn: dict[str, Any] = {}
 

@@ -8,13 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from calibration.fading import FadingSettings
 from calibration.states import States, SurfaceState
 from drivers.errors import InputError
 from drivers.layout import Layout
-from hil.channels.seam import Apertures, Channel, HasModes, symbol_power
+from hil.channels.seam import Apertures, Channel, HasModes, model_of, symbol_power
 from hil.data.sets import DataSettings, Split, Task
 from hil.layers.surfaces import SurfaceWeights
 from hil.systems.base import System
+from hil.systems.idle import refuse_idle
 from hil.systems.sis import objectives
 from hil.systems.sis.detection import TINY, Reception, estimate, pilots, power
 from hil.systems.sis.errors import ErrorRates
@@ -26,6 +28,7 @@ MAX_BLOCKS = 2**23  # in each split, so that every block's number is exact as a 
 _TRAIN_BLOCKS, _TEST_BLOCKS = 1024, 16384
 _SOUNDED_BLOCKS = 512
 _ALIGNMENT_SWEEPS = 8
+_FADE_TRIES = 16  # a file of few channels can give the same one twice
 # The penalty for neglected streams fades out over these. Capacity may gain by dropping a stream.
 _EARLY_STEPS = {"cross-entropy": 2000, "spectral-efficiency": 300}
 
@@ -37,7 +40,6 @@ class Sis(System):
     metric = "symbol_error_rate"
     controls = ("uncalibrated", "scrambled")
     needs_fading = ("digital_svd",)
-    in_the_air = "the precoding and combining that the surfaces do"
     points: Tensor
     pilots: Tensor
     mean_response: Tensor
@@ -51,7 +53,17 @@ class Sis(System):
         most = min(layout.tx, layout.rx)
         self.streams = streams = settings.streams or most
         if streams > most:
-            raise InputError(f"model.streams is {streams}, but the ports allow only {most}")
+            raise InputError(
+                f"model.streams is {streams}, but {layout.tx} transmit and {layout.rx} receive "
+                f"ports allow only {most}; use a bench with more ports, or ask for the smaller "
+                f"experiment with model.streams = {most}"
+            )
+        self.in_the_air = (
+            f"the precoding and combining of {streams} streams that the surfaces do"
+            if streams > 1
+            else "the focusing of one stream, with no others to separate it from"
+        )
+        self._fades = False
         self._objective = objective = settings.objective
         if isinstance(objective, str) and not (
             objective in objectives.BUILT_IN or objective.startswith(objectives.UNSTORED)
@@ -98,6 +110,13 @@ class Sis(System):
             return
         (self if baseline == "digital_svd" else self.states).requires_grad_(False)
 
+    def require(self, fading: FadingSettings | None, folder: Path) -> None:
+        rules = [
+            (("precoder",), self.layout.tx == 1, "two or more transmit ports"),
+            (("combiner",), self.layout.rx == 1, "two or more receive ports"),
+        ]
+        refuse_idle(self.settings, rules)
+
     def prepare(self, channel: Channel) -> None:
         if isinstance(self._objective, str) and self._objective not in objectives.BUILT_IN:
             raise InputError(f"model.objective was the {self._objective}; pass it again to train")
@@ -112,6 +131,16 @@ class Sis(System):
     def settle(self, channel: Channel) -> None:
         if not self.settings.tracks:
             self.mean_response.copy_(self._sounded(self.states(), channel))
+
+    @torch.no_grad()
+    def meet(self, channel: Channel) -> None:
+        """Find whether each block has a fade of its own, and leave the test's draws as they are."""
+        if model := model_of(channel):
+            states, start = self.states(), model.generator.get_state()
+            self._fades = any(
+                not model.response(states).equal(model.response(states)) for _ in range(_FADE_TRIES)
+            )
+            model.generator.set_state(start)
 
     def forward(self, inputs: Tensor, channel: Channel) -> Tensor:
         """`[blocks, rows, tones, ports]`: the pilots heard, the symbols, and the mean response."""
@@ -148,12 +177,14 @@ class Sis(System):
         return loss
 
     def tally(self) -> Tally:
-        return ErrorRates(self.reception)
+        return ErrorRates(self.reception, self._fades)
 
     def note(self, metrics: dict[str, Any], name: str, tally: Tally, draws: int) -> None:
         assert isinstance(tally, ErrorRates)
         facts = metrics.setdefault("errors", {})[name] = tally.facts(draws)
-        metrics.setdefault("ser_or_bound", {})[name] = tally.value or tally.interval(draws)[1]
+        # A logarithmic plot needs the least rate that so many symbols resolve, whatever the fades.
+        resolved = 1 - 0.05 ** (draws / tally.symbols.trials)
+        metrics.setdefault("ser_or_bound", {})[name] = tally.value or resolved
         if name == "over_the_air":
             metrics |= {"ser": tally.value, "ber": facts["ber"], "evm": facts["evm"]}
             metrics["intervals"] |= {"ser": tally.interval(), "ber": facts["ber_interval"]}
