@@ -17,7 +17,16 @@ from pydantic import Field, PositiveInt, model_validator
 from drivers.errors import DeviceError, InputError
 from drivers.retries import RETRIES, Retries
 from drivers.settings import Settings, parse
-from drivers.visa import VisaConnection, VisaSettings
+from drivers.signals import deferring_signals
+from drivers.sockets import hang_up
+from drivers.visa import (
+    QUIET_S,
+    VisaConnection,
+    VisaSettings,
+    is_message_based,
+    is_timeout,
+    read_message,
+)
 
 if sys.platform == "win32":
     _OS_ERRORS: tuple[type[Exception], ...] = (OSError,)
@@ -28,7 +37,6 @@ else:
 
 BITS_PER_BYTE = 10  # with the start and stop bits
 _POLL_S = 0.02
-_QUIET_S = 0.05
 _CHUNK = 4096
 
 
@@ -40,10 +48,13 @@ class Transport:
     """One line. Constructing it does no I/O. Only a serial line has a `baud`."""
 
     _errors: tuple[type[Exception], ...] = _OS_ERRORS
+    message_based = False  # the device speaks only when asked, and any other read is an error
+    chunk_bytes: int | None = None  # the most that the device can take at once
+    chunk_pause_s = 0.0
 
     def __init__(self, address: str, timeout_s: float, baud: int | None = None) -> None:
         self.address, self.timeout_s, self.baud = address, timeout_s, baud
-        self._busy_until_s = 0.0
+        self._busy_until_s = self._next_chunk_s = self._reply_due_s = 0.0
         self._handle: Any = None
 
     @property
@@ -63,15 +74,18 @@ class Transport:
         handle, self._handle = self._handle, None
         if handle is not None:
             with contextlib.suppress(*self._errors):
-                handle.close()
+                self._disconnect(handle)
 
     def send(self, data: bytes) -> None:
-        """Hand `data` to the line in one write."""
-        if self.baud:
-            start_s = max(self._busy_until_s, time.monotonic())
-            self._busy_until_s = start_s + len(data) * BITS_PER_BYTE / self.baud
-        with self._in_use():
-            self._write(data)
+        """Hand `data` to the line in one write, or in pieces of `chunk_bytes` with pauses."""
+        if self.chunk_bytes is None:
+            self._send_now(data)
+            return
+        with deferring_signals():  # half a frame would spoil the next program's first one
+            for start in range(0, len(data), self.chunk_bytes):
+                time.sleep(max(self._next_chunk_s - time.monotonic(), 0.0))
+                self._send_now(data[start : start + self.chunk_bytes])
+                self._next_chunk_s = max(self._busy_until_s, time.monotonic()) + self.chunk_pause_s
 
     def read(self, count: int, timeout_s: float | None = None) -> bytes:
         """The next `count` bytes, or fewer if the time runs out."""
@@ -80,6 +94,8 @@ class Transport:
         with self._in_use():
             while len(data) < count and (left_s := deadline_s - time.monotonic()) > 0:
                 data += self._read(count - len(data), left_s)
+        if data:
+            self._next_chunk_s = 0.0  # a device that answers has emptied its buffer
         return data
 
     def pending(self) -> bytes:
@@ -92,14 +108,27 @@ class Transport:
         # USB adapters report a write as done while they still hold it, so count its time.
         time.sleep(max(self._busy_until_s - time.monotonic(), 0.0))
 
+    def drain(self) -> None:
+        """Drop what arrives until the line falls silent, for `timeout_s` at most."""
+        deadline_s = time.monotonic() + self.timeout_s
+        while not self.message_based and self.read(1, QUIET_S) and time.monotonic() < deadline_s:
+            self.pending()
+
     def discard(self) -> None:
         """Drop whatever is arriving, so that no late reply answers the next request.
 
         A line that can only do so by reconnecting is left closed.
         """
-        deadline_s = time.monotonic() + self.timeout_s
-        while self.read(_CHUNK, _QUIET_S) and time.monotonic() < deadline_s:
-            pass
+        self.drain()
+
+    def _send_now(self, data: bytes) -> None:
+        now_s = time.monotonic()
+        self._reply_due_s = now_s + self.timeout_s
+        if self.baud:
+            start_s = max(self._busy_until_s, now_s)
+            self._busy_until_s = start_s + len(data) * BITS_PER_BYTE / self.baud
+        with self._in_use():
+            self._write(data)
 
     @contextlib.contextmanager
     def _in_use(self) -> Iterator[None]:
@@ -113,6 +142,9 @@ class Transport:
 
     def _why(self, error: Exception) -> str:
         return str(error)
+
+    def _disconnect(self, handle: Any) -> None:
+        handle.close()
 
     def _connect(self) -> Any:
         raise NotImplementedError
@@ -179,6 +211,10 @@ class TcpTransport(Transport):
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return connection
 
+    def _disconnect(self, handle: socket.socket) -> None:
+        with handle:
+            hang_up(handle, max(self._reply_due_s - time.monotonic(), QUIET_S))
+
     def _write(self, data: bytes) -> None:
         self._handle.sendall(data)
 
@@ -201,18 +237,17 @@ class _VisaBytes(VisaConnection):
         self._baud = baud
 
     def listen(self, count: int, timeout_s: float) -> bytes:
+        """`count` bytes of a stream, or one whole message. Nothing, if the time runs out."""
         with self._using("waiting for a reply") as resource:
-            import pyvisa
-
             resource.timeout = max(timeout_s * 1e3, 1)
             try:
+                if self.message_based:
+                    return read_message(resource, count + _CHUNK)
                 return bytes(resource.read_bytes(count))
-            except pyvisa.VisaIOError as error:
-                if error.error_code != pyvisa.constants.StatusCode.error_timeout:
+            except Exception as error:
+                if not is_timeout(error):
                     raise
                 return b""
-            finally:
-                resource.timeout = self.settings.timeout_s * 1e3  # it also limits writes
 
     def _connect(self) -> None:
         super()._connect()
@@ -229,6 +264,8 @@ class VisaTransport(Transport):
         is_serial = settings.resource.upper().startswith("ASRL")
         super().__init__(settings.resource, settings.timeout_s, baud if is_serial else None)
         self._connection = _VisaBytes(settings, self.baud)
+        self.message_based = self._connection.message_based
+        self._unread = b""  # of the last message
 
     def discard(self) -> None:
         self.close()
@@ -238,15 +275,16 @@ class VisaTransport(Transport):
         return self._connection
 
     def _write(self, data: bytes) -> None:
+        self._unread = b""
         self._connection.write_bytes(data)
 
     def _read(self, count: int, timeout_s: float) -> bytes:
-        return self._connection.listen(count, timeout_s)
+        data = self._unread or self._connection.listen(count, timeout_s)
+        self._unread = data[count:]
+        return data[:count]
 
     def _pending(self) -> bytes:
-        if not (self.baud or self.address.upper().endswith("::SOCKET")):
-            return b""  # an unprompted read is an error on GPIB, USBTMC and VXI-11
-        return self._connection.listen(1, 0.0)
+        return b"" if self.message_based else self._connection.listen(1, 0.0)
 
 
 class RetrySettings(Settings):
@@ -264,6 +302,8 @@ class LineSettings(RetrySettings):
     resource: str | None = Field(None, min_length=1)
     baud: PositiveInt = 115_200
     visa_library: str = "@py"
+    chunk_bytes: PositiveInt | None = None  # by default, a frame goes in one write
+    chunk_pause_s: float = Field(0.02, ge=0, le=1)
 
     @model_validator(mode="after")
     def _one_address(self) -> Self:
@@ -280,8 +320,21 @@ class LineSettings(RetrySettings):
             )
         return self
 
+    @model_validator(mode="after")
+    def _chunks_can_act(self) -> Self:
+        if self.chunk_bytes is None and "chunk_pause_s" in self.model_fields_set:
+            raise InputError("chunk_pause_s needs chunk_bytes")
+        if self.chunk_bytes and self.resource and is_message_based(self.resource):
+            raise InputError(f"{self.resource} takes whole messages, so remove chunk_bytes")
+        return self
+
     def transport(self) -> Transport:
         """The line, not yet open."""
+        line = self._line()
+        line.chunk_bytes, line.chunk_pause_s = self.chunk_bytes, self.chunk_pause_s
+        return line
+
+    def _line(self) -> Transport:
         if self.resource is not None:
             keys = self.model_dump(include=set(VisaSettings.model_fields))
             return VisaTransport(parse(VisaSettings, keys, "VISA"), self.baud)

@@ -95,8 +95,9 @@ DIALECTS: dict[DialectName, Dialect] = {
         delete="VNA:TRAC:DEL {trace}",
         define=("VNA:TRAC:NEW {trace}", "VNA:TRAC:PARAM {trace} {parameter}"),
         output_on=(),  # it radiates exactly while it sweeps
-        output_off=("DEV:MODE VNA;:VNA:ACQ:STOP",),  # its generator mode radiates too
-        output="VNA:ACQ:RUN?",
+        # The leading colons let these stop a GUI before 1.6, which keeps its path between lines.
+        output_off=(":DEV:MODE VNA;:VNA:ACQ:STOP",),  # its generator mode radiates too
+        output=":VNA:ACQ:RUN?",
         trigger=("VNA:ACQ:STOP", "VNA:ACQ:SINGLE TRUE"),  # a running one would not start again
         finished="VNA:ACQ:FIN?",  # *OPC? does not wait in older versions
         data=("VNA:TRAC:DATA? {trace}",),

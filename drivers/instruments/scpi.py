@@ -13,6 +13,10 @@ _TRUTH = {"1": True, "+1": True, "ON": True, "TRUE": True}
 _TRUTH |= {"0": False, "+0": False, "OFF": False, "FALSE": False}
 
 
+class UnsuitableError(DeviceError):
+    """An instrument that answers well but cannot do the job, so that trying again is no use."""
+
+
 class ScpiConnection(VisaConnection):
     """A reply that does not fit its question drops the connection, as it may be out of step."""
 

@@ -10,8 +10,9 @@ import numpy as np
 
 from drivers.contracts import Context
 from drivers.errors import DeviceError, InputError
+from drivers.instruments import librevna
 from drivers.instruments.dialects import DIALECTS, recognise
-from drivers.instruments.scpi import ScpiConnection
+from drivers.instruments.scpi import ScpiConnection, UnsuitableError
 from drivers.instruments.settings import VnaSettings
 from drivers.retries import attempts
 from drivers.specs import AnalyzerSpec
@@ -40,6 +41,7 @@ class Vna:
         self._dialect = DIALECTS[settings.dialect or "pna"]  # until *IDN? has answered
         self._axis_hz = np.empty(0)
         self._doubles: str | None = None  # a block's NumPy type, once its byte order is known
+        self._undo: dict[str, str] = {}  # by setting, the command that puts it back on closing
         self._traces = [
             {
                 "parameter": (parameter := f"S{rx}{tx}" if max(rx, tx) < 10 else f"S{rx}_{tx}"),
@@ -58,6 +60,8 @@ class Vna:
                 try:
                     self._begin()
                     return
+                except UnsuitableError:
+                    raise
                 except DeviceError:
                     self._link.drop()
                     if last:
@@ -70,7 +74,10 @@ class Vna:
     def close(self) -> None:
         try:
             self.mute()
+            with suppress(DeviceError):  # the source is off, and that is what matters
+                self._link.command(*self._undo.values())
         finally:
+            self._undo = {}
             self._link.close()
 
     def identity(self) -> dict[str, str]:
@@ -99,11 +106,12 @@ class Vna:
             except BaseException as error:
                 self._link.drop()
                 self.mute()
+                reasons = [str(error)]
+                # A refused query only times out, and an abandoned one leaves error -410 behind.
+                with suppress(DeviceError):
+                    reasons += self._link.errors()
                 if not isinstance(error, DeviceError):
                     raise
-                reasons = [str(error)]
-                with suppress(DeviceError):
-                    reasons += self._link.errors()  # a refused query only times out
                 if last:
                     raise DeviceError("; ".join(reasons)) from error
         raise AssertionError("the last try returns or raises")
@@ -114,12 +122,18 @@ class Vna:
     def _begin(self) -> None:
         self._identify()
         self.mute()
+        is_librevna = self._identity["dialect"] == "librevna"
+        if is_librevna:
+            librevna.require_usable(self._link, self._identity.get("firmware", ""))
         self._set_up()
+        if is_librevna:
+            librevna.choose_driven_ports(self._link, self.settings.tx_ports, self._undo)
         self._set_axis(_axis_for(np.array([self._carrier_hz])))
         self._confirm_stimulus()
 
     def _identify(self) -> None:
         reply = self._link.query("*IDN?")
+        librevna.require_stop_command(self.name, reply)
         known = recognise(reply)
         if (name := known or self.settings.dialect) is None:
             raise DeviceError(
@@ -134,11 +148,9 @@ class Vna:
         self._dialect = DIALECTS[name]
         self._link.error_queue = self._dialect.error_queue
         if self.settings.dialect not in (None, name):
-            raise DeviceError(
+            raise UnsuitableError(
                 f"{self.name}: dialect is {self.settings.dialect!r}, but {reply!r} speaks {name!r}"
             )
-        if self._identity.get("serial") == "Not connected":
-            raise DeviceError(f"{self.name}: LibreVNA-GUI answers, but has no analyzer connected")
 
     def _set_up(self) -> None:
         dialect, link = self._dialect, self._link

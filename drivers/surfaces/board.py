@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -16,6 +17,13 @@ class ReplyError(DeviceError):
     """A board was silent, answered wrongly, or spoke unasked."""
 
 
+@runtime_checkable
+class MayOverrun(Protocol):
+    """A surface that can tell when its frames may be too long for its controller's buffer."""
+
+    overrun_advice: str  # the cause and the remedy; empty if there is no such risk
+
+
 class Board:
     """A surface behind a byte line. A driver supplies `_latch`, and perhaps the other hooks.
 
@@ -24,6 +32,7 @@ class Board:
     """
 
     advice = "check its power and its cable"
+    overrun_advice = ""
 
     def __init__(
         self, name: str, spec: SurfaceSpec, settle_s: float, line: Transport, retries: int
@@ -59,10 +68,11 @@ class Board:
 
     def write(self, codes: np.ndarray) -> None:
         self._require_open()
-        self._codes = checked = self.spec.checked(codes)
+        checked = self.spec.checked(codes)
+        before, self._codes = self._codes, checked
 
         def latch() -> None:
-            self._expect_silence()
+            self._expect_silence(before)
             self._latch(checked)
 
         self._confirmed(latch, self._restore)
@@ -77,7 +87,7 @@ class Board:
         self._require_open()
 
         def verify() -> None:
-            self._expect_silence()
+            self._expect_silence(self._codes)
             if self._codes is not None:
                 self._prove(self._codes)
 
@@ -119,24 +129,31 @@ class Board:
             return ReplyError(f"no reply within {self.line.timeout_s:g} s")
         return ReplyError(f"it answered {answer[:80]!r} in place of {wanted}")
 
-    def _expect_silence(self) -> None:
+    def _expect_silence(self, held: np.ndarray | None) -> None:
+        """Stray bytes may mean a reset, which matters once the board has `held` a pattern."""
         if stray := self.line.pending():
-            raise ReplyError(f"it sent {stray[:80]!r} unasked")
+            if held is not None:
+                raise ReplyError(f"it sent {stray[:80]!r} unasked")
+            self.line.drain()
 
     def _require_open(self) -> None:
         if not self._is_open:
             raise DeviceError(f"{self.name}: the device is not open")
 
     def _begin(self) -> None:
-        self._greet()
+        self._start_connection()
         self._identify()
+
+    def _start_connection(self) -> None:
+        self._greet()
+        self.line.drain()  # an adapter hands over what it held only after the port has opened
 
     def _restore(self) -> None:
         if self._codes is not None:
             self._latch(self._codes)
             self._verify(self._codes)
             # A late reply may have confirmed this frame, whose own would confirm the next one.
-            if stray := self.line.read(1, _STRAGGLER_S):
+            if not self.line.message_based and (stray := self.line.read(1, _STRAGGLER_S)):
                 raise ReplyError(f"it sent {stray!r} unasked")
 
     def _confirmed(self, action: Callable[[], None], again: Callable[[], None]) -> None:
@@ -151,9 +168,12 @@ class Board:
             except (ReplyError, LineError) as error:
                 self.faults += 1
                 if attempt == self._retries:
+                    advice = self.advice
+                    if self.overrun_advice and isinstance(error, ReplyError):
+                        advice += f". {self.overrun_advice}"
                     raise DeviceError(
                         f"{self.name} at {self.line.address}: {error} "
-                        f"(attempts: {attempt + 1}); {self.advice}"
+                        f"(attempts: {attempt + 1}); {advice}"
                     ) from error
                 if recovering and not self.line.is_open:
                     time.sleep(self.line.timeout_s)  # a port that was unplugged returns slowly
@@ -167,4 +187,4 @@ class Board:
             self.line.discard()
         if not self.line.is_open:
             self.line.open()
-            self._greet()
+            self._start_connection()

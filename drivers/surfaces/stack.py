@@ -13,6 +13,7 @@ from drivers.contracts import Checks, Context, Stages, Surface
 from drivers.errors import DeviceError, InputError
 from drivers.settings import Settings
 from drivers.specs import MAX_LAYERS, Point
+from drivers.surfaces.board import MayOverrun
 
 T = TypeVar("T")
 
@@ -70,6 +71,8 @@ class BoardStack:
         placement = settings.model_dump(include=set(_PLACEMENT))
         self.spec = self.boards[0].spec.model_copy(update={"layers": len(tables), **placement})
         self.settle_s = max(board.settle_s for board in self.boards)
+        advice = [board.overrun_advice for board in self.boards if isinstance(board, MayOverrun)]
+        self.overrun_advice = next(filter(None, advice), "")
         self._pool: ThreadPoolExecutor | None = None
 
     def open(self) -> None:

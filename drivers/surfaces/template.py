@@ -6,12 +6,14 @@ import numpy as np
 from pydantic import Field
 
 from drivers.contracts import Context
+from drivers.errors import InputError
 from drivers.specs import SurfaceSettings
 from drivers.surfaces.board import Board, ReplyError
 from drivers.surfaces.frames import FrameFormat, FrameSettings
 from drivers.transports import LineSettings
 
 _BOOT_S = 2.5  # an Arduino's bootloader takes up to two seconds
+_BUFFER_BYTES = 64  # an Arduino's, of which one byte stays free
 
 
 class TemplateSettings(SurfaceSettings, LineSettings, FrameSettings):
@@ -29,11 +31,23 @@ class TemplateBoard(Board):
     def __init__(self, name: str, settings: TemplateSettings, context: Context) -> None:
         spec = settings.spec(context.frequency_hz, context.folder)
         super().__init__(name, spec, settings.settle_s, settings.transport(), settings.retries)
+        if settings.greeting and self.line.message_based:
+            raise InputError(
+                f"a board at {self.line.address} speaks only when asked, so remove greeting; "
+                "a query lets the driver notice a reset"
+            )
         self._format = FrameFormat(settings, spec)
         # Opening a serial port can reset a board. One that never answers would lose frames unseen.
         unseen = self.line.baud and not settings.reply
         usual_s = _BOOT_S if settings.greeting or unseen else 0.0
         self._boot_s = usual_s if settings.boot_s is None else settings.boot_s
+        length = len(self._request(0, self._format.payloads(self._widest_codes())[0]))
+        is_serial = self.line.baud or isinstance(settings.port, str)
+        if is_serial and settings.chunk_bytes is None and length >= _BUFFER_BYTES:
+            self.overrun_advice = (
+                f"A frame of {length} bytes overruns an Arduino's {_BUFFER_BYTES}-byte buffer if "
+                "the sketch reads slowly: try chunk_bytes = 60"
+            )
 
     def identity(self) -> dict[str, str]:
         return {**super().identity(), "model": "template board"}
@@ -42,6 +56,12 @@ class TemplateBoard(Board):
         if self._format.settings.query and not self._format.settings.greeting:
             self._audit()  # the new pattern would hide a silent reset for good
         super().write(codes)
+
+    def _widest_codes(self) -> np.ndarray:
+        return np.full(self.spec.shape, self._format.values.argmax())
+
+    def _request(self, frame: int, cells: bytes) -> bytes:
+        return self._format.text("prefix", frame) + cells + self._format.text("terminator", frame)
 
     def _greet(self) -> None:
         greeting, heard = self._format.text("greeting"), b""
@@ -53,10 +73,8 @@ class TemplateBoard(Board):
             heard += self.line.read(1, left_s)
 
     def _latch(self, codes: np.ndarray) -> None:
-        text = self._format.text
         for frame, cells in enumerate(self._format.payloads(codes)):
-            request = text("prefix", frame) + cells + text("terminator", frame)
-            self._exchange(request, text("reply", frame))
+            self._exchange(self._request(frame, cells), self._format.text("reply", frame))
 
     def _prove(self, codes: np.ndarray) -> None:
         settings = self._format.settings

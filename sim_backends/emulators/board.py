@@ -6,18 +6,23 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
+from drivers.errors import InputError
 from drivers.specs import SurfaceSpec
+from drivers.surfaces.frames import Text
 from drivers.transports import BITS_PER_BYTE
 from sim_backends.emulators.cables import PtyLine, Rfc2217Line, SocketLine
 from sim_backends.emulators.faults import CUTS, Fault, Faults, FaultySettings
 from sim_backends.surface import SimSurface
 
 USUAL_LINE: Literal["pty", "socket"] = "socket" if sys.platform == "win32" else "pty"
+_STALE_AFTER_S = (
+    0.005  # an adapter hands over what it held only after the host has flushed the port
+)
 
 
 class Cells(Protocol):
@@ -35,6 +40,7 @@ class BoardSettings(FaultySettings):
     port: int = Field(0, ge=0, le=65535)  # of a socket; 0 picks a free one
     stuck: bool = False  # acknowledges and reads back, but the cells never move
     boot_s: float = Field(0.0, ge=0, le=120)
+    stale: Text = ""  # arrives just after the line is opened
 
 
 class SerialBoardSettings(BoardSettings):
@@ -43,6 +49,12 @@ class SerialBoardSettings(BoardSettings):
     line: Literal["pty", "socket", "rfc2217"] = USUAL_LINE
     paced: bool = False  # bytes take as long as they do at the baud rate
     reset_on_open: bool = False  # a pty cannot tell that it was opened
+
+    @model_validator(mode="after")
+    def _stale_bytes_can_be_sent(self) -> Self:
+        if self.stale and self.line == "pty":
+            raise InputError('a pty cannot tell when it is opened, so stale needs line = "socket"')
+        return self
 
 
 class BoardEmulator:
@@ -99,8 +111,14 @@ class BoardEmulator:
     def connected(self) -> None:
         if self.faults.away:
             raise ConnectionError
+        if self.settings.stale:
+            time.sleep(_STALE_AFTER_S)
+            self._send(self.settings.stale.encode("latin-1"))
         if self._reset_on_open:
             self.reset()
+
+    def connection_reset(self) -> None:
+        """Most boards just wait for the next client."""
 
     def received(self, data: bytes) -> None:
         # Deadlines are absolute and only whole messages wait, so a late wake-up never adds up.

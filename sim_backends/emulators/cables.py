@@ -7,7 +7,7 @@ import socket
 import sys
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Protocol
@@ -23,6 +23,9 @@ class Listener(Protocol):
     def connected(self) -> None:
         """A client has connected, or has raised DTR by opening the serial port."""
 
+    def connection_reset(self) -> None:
+        """A client has ended its connection with a TCP reset, as closing with bytes unread does."""
+
     def received(self, data: bytes) -> None:
         """One read's bytes. Raising `ConnectionError` hangs up."""
 
@@ -34,6 +37,7 @@ class SocketLine:
         self._board = board
         self._turn = threading.Lock()
         self._client: socket.socket | None = None
+        self._unplugged: socket.socket | None = None
         self._server = TcpServer(self._serve, port)
         self.port = self._server.port
         self.url = f"socket://{HOST}:{self.port}"
@@ -41,11 +45,12 @@ class SocketLine:
     def send(self, data: bytes) -> None:
         """Send to the client. With none, the bytes are lost."""
         if client := self._client:
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError), self._noticing_reset(client):
                 client.sendall(data)
 
     def unplug(self, meanwhile: Callable[[], None] = lambda: None) -> None:
         """Cut the client off. It may connect again."""
+        self._unplugged = self._client
         self._server.drop_clients()
         meanwhile()
 
@@ -53,7 +58,7 @@ class SocketLine:
         self._server.stop()
 
     def _serve(self, connection: socket.socket) -> None:
-        with self._turn:
+        with self._turn, self._noticing_reset(connection):
             self._client = connection
             try:
                 deliver = self._begin(connection)
@@ -61,6 +66,15 @@ class SocketLine:
                     deliver(data)
             finally:
                 self._client = None
+
+    @contextlib.contextmanager
+    def _noticing_reset(self, connection: socket.socket) -> Iterator[None]:
+        try:
+            yield
+        except ConnectionResetError:
+            if connection is not self._unplugged:
+                self._board.connection_reset()
+            raise
 
     def _begin(self, connection: socket.socket) -> Callable[[bytes], None]:
         self._board.connected()

@@ -2,14 +2,23 @@
 
 from typing import ClassVar
 
-from sim_backends.emulators.scpi import choice
+from sim_backends.emulators.scpi import ScpiError, choice
 from sim_backends.emulators.vna_commands import Commands, Family, Limits
+
+_EXCITE_ALL = "Acquisition.alwaysExciteBothPorts"
+# The release of the GUI that brought each command.
+_SINCE = {
+    "VNA:ACQuisition:STOP": (1, 5, 0),
+    "VNA:ACQuisition:RUN": (1, 5, 0),
+    "DEVice:PREFerences": (1, 6, 0),
+    "VNA:SWEEPTYPE": (1, 6, 1),
+    "VNA:TRACe:DELete": (1, 6, 1),
+}
 
 
 class LibreVna(Family):
     """Its source is on from a trigger until STOP. As in old versions, *OPC? does not wait."""
 
-    identity = "LibreVNA,LibreVNA-GUI,emulated,1.6.0"
     first_trace = "S11"
     clamps = True
     limits: ClassVar[Limits] = {
@@ -19,15 +28,35 @@ class LibreVna(Family):
         "bandwidth": (10, 50e3),
     }
 
-    def commands(self) -> Commands:
-        sweeper = self.sweeper
+    def install(self, version: str) -> None:
+        """Start this release of the GUI, with its default traces and preferences."""
+        self.version = tuple(int(part) for part in version.split("."))
+        full = f"LibreVNA,LibreVNA-GUI,emulated,{version}"
+        self.identity = full if self.version >= (1, 5) else "LibreVNA-GUI"
+        self.serial, self.calibration = "emulated", "None"
+        self.excite_all = True
+        self.paused: set[str] = set()
+        self.driven: set[int] = set()  # the ports that the last sweep drove, numbered from 1
         for parameter in ("S12", "S21", "S22"):
-            sweeper.define(parameter, parameter)
+            self.sweeper.define(parameter, parameter)
+
+    def commands(self) -> Commands:
+        return {
+            header: handler
+            for header, handler in self._newest_commands().items()
+            if self.version >= _SINCE.get(header.rstrip("?"), ())
+        }
+
+    def _newest_commands(self) -> Commands:
+        sweeper = self.sweeper
         return {
             "*IDN?": lambda: self.identity,
             "*OPC?": lambda: "1",
             "DEVice:CONNect": lambda serial="": None,
-            "DEVice:CONNect?": lambda: "emulated",
+            "DEVice:CONNect?": lambda: self.serial,
+            "DEVice:PREFerences": self._prefer,
+            "DEVice:PREFerences?": self._preference,
+            "VNA:CALibration:ACTIVE?": lambda: self.calibration,
             **self.word("DEVice:MODE", "VNA"),
             **self.word("VNA:SWEEP", "FREQUENCY"),
             **self.word("VNA:SWEEPTYPE", "LIN"),
@@ -45,8 +74,26 @@ class LibreVna(Family):
             "VNA:TRACe:NEW": lambda name: sweeper.define(name.upper(), "S11"),
             "VNA:TRACe:DELete": lambda name: sweeper.delete(name.upper()),
             "VNA:TRACe:PARAMeter": lambda name, s: sweeper.define(sweeper.known(name.upper()), s),
+            "VNA:TRACe:PARAMeter?": lambda name: sweeper.traces[self._trace(name)],
+            "VNA:TRACe:PAUSE": lambda name: self.paused.add(self._trace(name)),
+            "VNA:TRACe:RESUME": lambda name: self.paused.discard(self._trace(name)),
+            "VNA:TRACe:PAUSED?": lambda name: str(self._trace(name) in self.paused).upper(),
             "VNA:TRACe:DATA?": self._data,
         }
+
+    def _preference(self, name: str) -> str:
+        if name != _EXCITE_ALL:
+            raise ScpiError(-224)
+        return str(self.excite_all).lower()
+
+    def _prefer(self, name: str, value: str) -> None:
+        self._preference(name)
+        self.excite_all = value.lower() not in ("false", "0")
+
+    def _trace(self, text: str) -> str:
+        """A trace's name, from that name or from its place in the list."""
+        places = {str(place): name for place, name in enumerate(self.sweeper.traces)}
+        return self.sweeper.known(places.get(text, text.upper()))
 
     def _single(self, text: str) -> None:
         sweeper = self.sweeper
@@ -55,6 +102,9 @@ class LibreVna(Family):
         elif sweeper.continuous or not sweeper.output:  # a single sweep under way just goes on
             sweeper.continuous = False
             sweeper.set_output(True)
+            live = [s for name, s in sweeper.traces.items() if name not in self.paused]
+            needed = {sweeper.pair(parameter)[1] + 1 for parameter in live}
+            self.driven = set(range(1, sweeper.ports + 1)) if self.excite_all else needed
             sweeper.clear()
             sweeper.trigger()
 

@@ -22,7 +22,7 @@ class OpenRisEmulatorSettings(BoardSettings, TileSettings):
 
 
 class OpenRisEmulator(BoardEmulator):
-    """Once `dead`, as after a frame that kills the real server, it hangs up on every client."""
+    """Once `dead`, as the real server is after a bad frame or a TCP reset, it serves no client."""
 
     Settings = OpenRisEmulatorSettings
     settings: OpenRisEmulatorSettings
@@ -59,6 +59,9 @@ class OpenRisEmulator(BoardEmulator):
         if self.dead:
             raise ConnectionError
         super().connected()
+
+    def connection_reset(self) -> None:
+        self.dead = True  # the author's loop catches no exception
 
     def _messages(self, data: bytes) -> Iterator[tuple[int, bytes]]:
         if len(data) == _FRAME:

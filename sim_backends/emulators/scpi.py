@@ -4,12 +4,13 @@ import inspect
 import re
 from collections.abc import Callable, Mapping
 
-from sim_backends.emulators.dialogue import LineServer
+from sim_backends.emulators.dialogue import InstrumentSettings, LineServer
 
 Reply = str | bytes | None
 Handler = Callable[..., Reply]  # takes the header's numeric suffixes, then the parameters
 
 _MAX_ERRORS = 20
+_STATUS_BITS = {1: 32, 2: 16, 4: 4}  # of *ESR?, by an error number's hundreds
 _MULTIPLES = {"": 1.0, "K": 1e3, "M": 1e6, "G": 1e9}  # before HZ, M is mega
 _MESSAGES = {
     -104: "Data type error",
@@ -21,6 +22,8 @@ _MESSAGES = {
     -222: "Data out of range",
     -224: "Illegal parameter value",
     -350: "Queue overflow",
+    -410: "Query INTERRUPTED",
+    -420: "Query UNTERMINATED",
 }
 
 
@@ -75,11 +78,16 @@ class ScpiServer(LineServer):
     parameter_separator = ","
     reply_separator = b";"
     block_line_feed = True
+    # As LibreVNA-GUI before 1.6: a line for every command, and a path that outlasts its line.
+    answers_every_command = False
 
-    def __init__(self, port: int, error_queue: bool = True) -> None:
-        super().__init__(port)
+    def __init__(
+        self, settings: InstrumentSettings, name: str = "", error_queue: bool = True
+    ) -> None:
+        super().__init__(settings, name)
         self.errors: list[int] = []
         self._status = 0
+        self._path = ""  # a header without a colon continues from the last one
         self._error_queue = error_queue
         self._commands: list[tuple[re.Pattern[str], Handler]] = []
         self.learn({"*CLS": self._clear, "*ESR?": self._read_status})
@@ -92,18 +100,23 @@ class ScpiServer(LineServer):
 
     def answer(self, line: str) -> bytes:
         replies: list[str | bytes] = []
-        path = ""  # after a semicolon, a header without a colon continues from the last one
+        if not self.answers_every_command:
+            self._path = ""
         for command in _split(line, ";"):
             header, *rest = command.split(maxsplit=1)
             if not header.startswith("*"):
-                header = header[1:] if header.startswith(":") else path + header
-                path = header[: header.rfind(":") + 1]
+                header = header[1:] if header.startswith(":") else self._path + header
+                self._path = header[: header.rfind(":") + 1]
+            elif self.answers_every_command:
+                self._path = ""
             parameters = [p.strip("'\"") for p in _split("".join(rest), self.parameter_separator)]
             try:
-                if (reply := self._run(header.upper(), parameters)) is not None:
-                    replies.append(reply)
+                reply = self._run(header.upper(), parameters)
             except ScpiError as error:
                 self._note(error.args[0])
+                reply = "ERROR" if self.answers_every_command else None
+            if reply is not None or self.answers_every_command:
+                replies.append(reply or "")
         if not replies:
             return b""
         end = b"\n" if self.block_line_feed or isinstance(replies[-1], str) else b""
@@ -113,6 +126,9 @@ class ScpiServer(LineServer):
     def refuse(self) -> bytes:
         self._note(-200)
         return b""
+
+    def query_error(self, code: int) -> None:
+        self._note(code)
 
     def _run(self, header: str, parameters: list[str]) -> Reply:
         for pattern, handler in self._commands:
@@ -126,7 +142,7 @@ class ScpiServer(LineServer):
         raise ScpiError(-113)
 
     def _note(self, code: int) -> None:
-        self._status |= 32 if code > -200 or not self._error_queue else 16
+        self._status |= _STATUS_BITS[-code // 100] if self._error_queue else 32
         self.errors[_MAX_ERRORS - 1 :] = [code if len(self.errors) < _MAX_ERRORS else -350]
 
     def _clear(self) -> None:

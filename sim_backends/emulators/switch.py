@@ -5,12 +5,9 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, Literal
 
-from pydantic import Field
-
 from drivers.errors import InputError
 from drivers.instruments.settings import PORT, SwitchCommands
-from sim_backends.emulators.dialogue import LineServer
-from sim_backends.emulators.faults import Faults, FaultySettings
+from sim_backends.emulators.dialogue import InstrumentSettings, LineServer
 from sim_backends.emulators.scpi import ScpiError, ScpiServer
 from sim_backends.switch import SimSwitch
 
@@ -20,11 +17,10 @@ Move = Callable[[int], None]
 Position = Callable[[], int]
 
 
-class SwitchEmulatorSettings(SwitchCommands, FaultySettings):
+class SwitchEmulatorSettings(SwitchCommands, InstrumentSettings):
     """With `select`, the switch takes the commands written here in place of a dialect's."""
 
     dialect: Literal["scpi", "mini-circuits"] = "scpi"
-    port: int = Field(0, ge=0, le=65535)
 
 
 class SwitchEmulator:
@@ -42,8 +38,8 @@ class SwitchEmulator:
         self._driver, self._device, self._lock = driver, device, lock
         self.stuck = False
         kind = _Template if settings.select else _DIALECTS[settings.dialect]
-        self.server = kind(settings, device.spec.ports, self._move, self._position)
-        self.faults = self.server.faults = Faults(settings.faults, device.name)
+        self.server = kind(settings, device, self._move, self._position)
+        self.faults = self.server.faults
         self.server.reboot = lambda: self._move(0)
 
     def start(self) -> dict[str, Any]:
@@ -72,9 +68,10 @@ class _Router(ScpiServer):
     """A multiplexer: closing one channel opens the others."""
 
     def __init__(
-        self, settings: SwitchEmulatorSettings, ports: int, move: Move, position: Position
+        self, settings: SwitchEmulatorSettings, device: SimSwitch, move: Move, position: Position
     ) -> None:
-        super().__init__(settings.port)
+        ports = device.spec.ports
+        super().__init__(settings, device.name)
         self._channels = list(range(_FIRST_CHANNEL, _FIRST_CHANNEL + ports))
         self.keys: dict[str, Any] = {
             "select": "ROUT:CLOS (@{port})",
@@ -108,11 +105,12 @@ class _MiniCircuits(LineServer):
     one_client = True
 
     def __init__(
-        self, settings: SwitchEmulatorSettings, ports: int, move: Move, position: Position
+        self, settings: SwitchEmulatorSettings, device: SimSwitch, move: Move, position: Position
     ) -> None:
+        ports = device.spec.ports
         if ports > 4:
             raise InputError(f"an emulated Mini-Circuits switch has up to 4 ports, not {ports}")
-        super().__init__(settings.port)
+        super().__init__(settings, device.name)
         self._move, self._position = move, position
         self._model, self._command = ("SPDT", "SETA") if ports == 2 else ("SP4T", "SETP")
         self._states = [0, 1] if ports == 2 else [1 << index for index in range(ports)]
@@ -145,9 +143,10 @@ class _Template(LineServer):
     """Takes a file's commands to the letter, and nothing else."""
 
     def __init__(
-        self, settings: SwitchEmulatorSettings, ports: int, move: Move, position: Position
+        self, settings: SwitchEmulatorSettings, device: SimSwitch, move: Move, position: Position
     ) -> None:
-        super().__init__(settings.port)
+        ports = device.spec.ports
+        super().__init__(settings, device.name)
         self._settings, self._move, self._position = settings, move, position
         self._names = settings.names(ports)
         self.terminator = settings.terminator.encode()[-1:]

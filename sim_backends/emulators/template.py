@@ -1,20 +1,23 @@
 """A home-made board that takes whatever frame its settings describe."""
 
 import re
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 
 from drivers.surfaces.frames import FrameFormat, FrameSettings, Text
+from drivers.transports import BITS_PER_BYTE
 from sim_backends.emulators.base import HOST
 from sim_backends.emulators.board import USUAL_LINE, BoardEmulator, Cells, SerialBoardSettings
 from sim_backends.emulators.cables import SocketLine
 
 _DIGITS = {"bit": (1, rb"[01]"), "hex": (4, rb"[0-9A-Fa-f]"), "byte": (8, rb".")}
 _MAX_NOISE = 4096  # bytes kept beyond the longest frame
+_LOOP_S = 0.01  # how often a sketch with buffer_bytes empties its buffer
 
 
 class TemplateEmulatorSettings(SerialBoardSettings, FrameSettings):
@@ -24,6 +27,7 @@ class TemplateEmulatorSettings(SerialBoardSettings, FrameSettings):
     baud: PositiveInt = 115_200
     encoding: Literal["hex", "bit", "decimal", "byte"] = "hex"
     reply: Text = "OK\n"
+    buffer_bytes: int | None = Field(None, ge=2)  # a UART's receive buffer; 64 on an Arduino Uno
 
     @staticmethod
     def implied_by(table: Mapping[str, Any]) -> dict[str, str]:
@@ -49,6 +53,8 @@ class TemplateEmulator(BoardEmulator):
         self._count = self.codes.size // form.frames  # cells in a frame
         self._code_of = {int(value): code for code, value in enumerate(form.values)}
         self._buffer = b""
+        self._wire_s = 0.0  # when the last byte reached the UART
+        self._loop = self._waiting = 0  # the sketch's present loop, and the bytes received in it
         self.banner = form.text("greeting")
         # Each group of the grammar is one kind of message, for one frame.
         self._kinds = [("write", frame) for frame in range(form.frames)]
@@ -81,6 +87,29 @@ class TemplateEmulator(BoardEmulator):
         super().connected()
         if self.settings.line in ("tcp", "visa") and not self.settings.reset_on_open:
             self._send(self.banner)
+
+    def received(self, data: bytes) -> None:
+        if (size := self.settings.buffer_bytes) is None:
+            super().received(data)
+            return
+        self._wire_s, kept = max(self._wire_s, time.perf_counter()), bytearray()
+        for byte in data:
+            self._wire_s += BITS_PER_BYTE / self.settings.baud
+            if (loop := int(self._wire_s / _LOOP_S)) != self._loop:
+                self._loop, self._waiting = loop, 0
+            self._waiting += 1
+            if self._waiting < size:  # Arduino's ring buffer keeps one place free
+                kept.append(byte)
+            elif self._waiting == size:  # it drops the rest, and the sketch rejects that frame
+                super().received(bytes(kept))
+                kept.clear()
+                self._forget()
+        super().received(bytes(kept))
+
+    def _send(self, data: bytes, from_s: float | None = None) -> None:
+        if data:
+            self._waiting = 0  # a sketch replies only after it has emptied its buffer
+        super()._send(data, from_s)
 
     def _forget(self) -> None:
         self._buffer = b""

@@ -1,15 +1,15 @@
-"""A simulated analyzer behind a maker's SCPI socket."""
+"""A simulated analyzer behind a maker's SCPI commands."""
 
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from drivers.errors import InputError
 from drivers.instruments.dialects import DialectName
 from drivers.instruments.settings import AnyCaseDialect, Ports
 from sim_backends.analyzer import SimAnalyzer
-from sim_backends.emulators.faults import Faults, FaultySettings
+from sim_backends.emulators.dialogue import InstrumentSettings
 from sim_backends.emulators.librevna import LibreVna
 from sim_backends.emulators.scpi import ScpiServer
 from sim_backends.emulators.sweeper import Sweeper
@@ -25,13 +25,19 @@ FAMILIES: dict[DialectName, type[Family]] = {
 _POWER_DBM = -10.0  # within every family's range
 
 
-class VnaEmulatorSettings(FaultySettings):
+class VnaEmulatorSettings(InstrumentSettings):
     dialect: AnyCaseDialect = "pna"
     tx_ports: Ports | None = None  # by default the first ones
     rx_ports: Ports | None = None  # by default the first that are left
-    port: int = Field(0, ge=0, le=65535)
     swap_is_big_endian: bool = False  # as some R&S manuals have it
     block_line_feed: bool = True
+    gui_version: str = Field("1.6.5", pattern=r"^\d+\.\d+\.\d+$")  # of LibreVNA-GUI
+
+    @model_validator(mode="after")
+    def _only_librevna_has_a_gui(self) -> Self:
+        if "gui_version" in self.model_fields_set and self.dialect != "librevna":
+            raise InputError('gui_version needs dialect = "librevna"')
+        return self
 
 
 class VnaEmulator(ScpiServer):
@@ -47,7 +53,7 @@ class VnaEmulator(ScpiServer):
         lock: AbstractContextManager[Any],
     ) -> None:
         libre = settings.dialect == "librevna"
-        super().__init__(settings.port, error_queue=not libre)
+        super().__init__(settings, device.name, error_queue=not libre)
         tx = list(settings.tx_ports or range(1, device.spec.tx + 1))
         rx = list(
             settings.rx_ports
@@ -59,7 +65,6 @@ class VnaEmulator(ScpiServer):
                 "different ports"
             )
         self._table = {"driver": driver, "tx_ports": tx, "rx_ports": rx, "power_dbm": _POWER_DBM}
-        self.faults = Faults(settings.faults, device.name)
         common = list(self._commands)
 
         def power_on() -> None:
@@ -67,6 +72,9 @@ class VnaEmulator(ScpiServer):
             self.family = FAMILIES[settings.dialect](
                 self.sweeper, self.stopping, settings.swap_is_big_endian
             )
+            if isinstance(self.family, LibreVna):
+                self.family.install(settings.gui_version)
+                self.answers_every_command = self.family.version < (1, 6)
             self._commands = list(common)
             self.learn(self.family.commands())
 

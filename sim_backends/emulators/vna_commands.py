@@ -18,7 +18,7 @@ Limits = dict[str, tuple[float, float]]
 class Family:
     """What the families have in common."""
 
-    identity: ClassVar[str]
+    identity: str
     first_trace: ClassVar[str]
     limits: ClassVar[Limits]
     clamps = False  # takes the nearest value in range, with no error

@@ -4,7 +4,7 @@ import pytest
 
 from drivers.contracts import Switch
 from drivers.errors import DeviceError, InputError
-from sim_backends.emulators.dialogue import LineServer
+from sim_backends.emulators.dialogue import InstrumentSettings, LineServer
 from tests.instruments.rig import build, refused_resource
 
 OWN = {"select": "P{port}", "read_back": "P?", "read_back_reply": "at {port}", "terminator": "\r"}
@@ -94,7 +94,7 @@ class TwoSwitchBox(LineServer):
 
 
 def test_the_switches_of_one_box_share_its_one_connection(cleanup):
-    box = TwoSwitchBox(0)
+    box = TwoSwitchBox(InstrumentSettings())
     table = {"driver": "visa", "resource": box.listen(), "ports": 2, "port_names": [0, 1]}
     table |= {"reply": "1", "read_back": "SWPORT?", "identify": "", "settle_s": 0}
     cleanup.callback(box.stop)

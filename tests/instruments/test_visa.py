@@ -12,7 +12,7 @@ from drivers.errors import DeviceError, InputError
 from drivers.settings import parse
 from drivers.visa import VisaConnection, VisaSettings
 from sim_backends.emulators.base import TcpServer
-from sim_backends.emulators.dialogue import LineServer
+from sim_backends.emulators.dialogue import InstrumentSettings, LineServer
 from tests.instruments.rig import refused_resource
 
 SHORT_S = 0.05
@@ -25,7 +25,7 @@ class Echo(LineServer):
 
 @pytest.fixture
 def echo(cleanup):
-    server = Echo(0)
+    server = Echo(InstrumentSettings())
     link = VisaConnection("meter", VisaSettings(resource=server.listen()))
     cleanup.callback(server.stop)
     link.open()

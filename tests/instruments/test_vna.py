@@ -246,13 +246,6 @@ def test_a_dialect_that_contradicts_the_analyzer(analyzer):
     assert not rig.device.radiating
 
 
-def test_a_librevna_gui_without_its_analyzer(analyzer):
-    rig = analyzer("librevna")
-    rig.emulator.family.identity = "LibreVNA,LibreVNA-GUI,Not connected,1.6.0"
-    with pytest.raises(DeviceError, match="no analyzer connected"):
-        rig.connect()
-
-
 @pytest.mark.parametrize(
     ("identity", "dialect"),
     [

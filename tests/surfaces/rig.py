@@ -12,6 +12,7 @@ import pytest
 from drivers import registry
 from drivers.contracts import Context, WallClock
 from drivers.specs import Antennas
+from drivers.transports import SerialTransport
 from sim_backends.emulators.openris import OpenRisEmulator
 from sim_backends.emulators.opensourceris import OpenSourceRisEmulator
 from sim_backends.emulators.stack import StackEmulator
@@ -97,3 +98,20 @@ def eventually(condition):
     while not condition():
         assert time.monotonic() < deadline_s
         time.sleep(0.002)
+
+
+def keep_pace(emulator, mocker):
+    """Let no serial write return before the emulator has timed it, however busy the machine is."""
+    counts, received, write = {"sent": 0, "heard": 0}, emulator.received, SerialTransport._write
+
+    def hear(data):
+        received(data)
+        counts["heard"] += len(data)
+
+    def send(line, data):
+        write(line, data)
+        counts["sent"] += len(data)
+        eventually(lambda: counts["heard"] >= counts["sent"])
+
+    emulator.received = hear
+    mocker.patch.object(SerialTransport, "_write", send)

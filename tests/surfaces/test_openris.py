@@ -1,9 +1,12 @@
+import select
+import socket
+
 import numpy as np
 import pytest
 
 from drivers.contracts import Context
 from drivers.errors import DeviceError, InputError
-from tests.surfaces.rig import RIS, build, served
+from tests.surfaces.rig import RIS, build, eventually, served
 
 ADDRESS = {"driver": "openris", "host": "127.0.0.1"}
 
@@ -70,6 +73,34 @@ def test_a_frame_damaged_on_the_way_is_refused_and_sent_on_a_new_connection(mock
         board.write(rig.pattern(0))
         assert np.array_equal(rig.cells, rig.pattern(0))
         assert not board.check()
+
+
+def test_closing_with_a_reply_unread_kills_the_server():
+    with served("openris") as rig:
+        with socket.create_connection((rig.table["host"], rig.table["port"]), 5) as client:
+            client.sendall(b"01" + b" ".join([b"1"] * 512))
+            assert select.select([client], [], [], 5)[0]
+        eventually(lambda: rig.emulator.dead)
+
+
+@pytest.mark.parametrize("reply", ["waiting", "on its way"])
+def test_ctrl_c_while_a_reply_is_pending_spares_the_server(reply, mocker):
+    faults = {"late": [1], "late_s": 0.2} if reply == "on its way" else {}
+    with served("openris", faults=faults) as rig:
+
+        def interrupt(*_):
+            if reply == "waiting":
+                select.select([board.line._handle], [], [], 5)
+            raise KeyboardInterrupt
+
+        with rig.opened(timeout_s=5) as board:
+            mocker.patch.object(board.line, "read", interrupt)
+            with pytest.raises(KeyboardInterrupt):
+                board.write(rig.pattern(0))
+        with rig.opened(retries=0) as board:
+            board.write(rig.pattern(1))
+        assert not rig.emulator.dead
+        assert np.array_equal(rig.cells, rig.pattern(1))
 
 
 def test_defaults_follow_the_published_surface():
