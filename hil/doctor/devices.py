@@ -7,6 +7,7 @@ from drivers.errors import MetahilError
 from drivers.layout import take
 from drivers.seeds import stream
 from drivers.signals import exiting_on_termination
+from drivers.surfaces.board import MayOverrun
 from hil.bench import Bench
 from hil.bench.lock import owning
 from hil.doctor.findings import Finding
@@ -39,20 +40,30 @@ def write_rate(bench: Bench, name: str) -> Finding:
     codes, clock = bench.layout.random_codes(_WRITES, stream(0, "doctor", name)), bench.clock
     with waiting(bench, 0.0):
         bench.write(state := take(codes, 0))
-        held, writes, started_s = bench.check(), bench.writes, clock.now_s()
+        bench.check()  # opening a port can reset a board, so the first write may need a retry
+        writes, started_s = bench.writes, clock.now_s()
         for pattern in codes[name][1:]:
             bench.write(state | {name: pattern})
             if clock.now_s() - started_s > _WRITING_S:
                 break
     rate_hz = (bench.writes - writes) / max(clock.now_s() - started_s, 1e-6)
-    held &= bench.check()
+    held = bench.check()
     result = f"{rate_hz:,.{int(rate_hz < 10)}f} patterns a second" + ", with faults" * (not held)
     slow = (
         f"a thousand probes will take over {1000 / max(rate_hz, 1e-6):.0f} s. The line is the "
         "usual limit: raise the baud rate, choose a denser encoding, or cut the USB latency"
     )
     finding = Finding("write rate", name, result, {"rate_hz": rate_hz})
-    return finding.judged(UNRELIABLE, failed=not held).judged(slow, warning=rate_hz < _SLOW_HZ)
+    unreliable = with_overrun_advice(bench, name, UNRELIABLE)
+    return finding.judged(unreliable, failed=not held).judged(slow, warning=rate_hz < _SLOW_HZ)
+
+
+def with_overrun_advice(bench: Bench, name: str, advice: str) -> str:
+    """`advice`, and how to send in chunks if the surface's frames may overrun its buffer."""
+    surface = bench.surfaces[name]
+    if isinstance(surface, MayOverrun) and surface.overrun_advice:
+        return f"{advice}. {surface.overrun_advice}"
+    return advice
 
 
 def _one_by_one(bench: Bench) -> Iterator[Finding]:

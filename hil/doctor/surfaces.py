@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from hil.doctor.devices import with_overrun_advice
 from hil.doctor.findings import Finding, ratio_db
 from hil.doctor.meter import Meter, power, waiting
 from hil.link.reading import FrameError
@@ -39,7 +40,9 @@ def effects(meter: Meter, name: str, wait_s: float) -> Iterator[Finding]:
             "the surface's path is weak beside the noise or the direct path, which limits the "
             "twin: aim both antennas at the surface, move them closer, or put absorber between them"
         )
-        yield finding.judged(NO_EFFECT, failed=effect_db < _MOVES_DB).judged(
+        # A board that never replies loses its frames unseen.
+        dead = with_overrun_advice(meter.bench, name, NO_EFFECT)
+        yield finding.judged(dead, failed=effect_db < _MOVES_DB).judged(
             faint, warning=effect_db < _MOVES_WELL_DB
         )
 

@@ -1,6 +1,7 @@
 """Faults that only real drivers meet, and the two commands."""
 
 import json
+import re
 
 import pytest
 import sigmf
@@ -11,6 +12,19 @@ from hil.cli import app
 from hil.doctor import diagnose
 from hil.emulate import Emulation
 from tests.doctor.rig import ANALYZER, PAIR, SWITCHED, faults, only
+from tests.surfaces.rig import keep_pace, rfc2217
+
+NO_RADIO = ANALYZER | {"radios": {}}
+SKETCH = NO_RADIO | {
+    "surfaces.ris": {"driver": "sim", "rows": 16, "cols": 16, "bits": 1},
+    "emulation.ris": {"driver": "template", "encoding": "bit", "buffer_bytes": 64},
+}
+
+
+@pytest.fixture
+def boards_only(mocker):
+    """Leave out the checks that measure the channel, which take most of the time."""
+    mocker.patch("hil.doctor.examination._through", return_value=())
 
 
 def invoke(*arguments):
@@ -56,6 +70,39 @@ def test_a_stuck_layer_and_a_resetting_board_of_a_stack():
         diagnosis = diagnose(emulation.document)
     assert faults(diagnosis) == [("write rate", "ris"), ("effect", "ris layer 1")]
     assert "supply" in diagnosis.failures[0].advice
+
+
+@pytest.mark.usefixtures("boards_only")
+def test_a_sketch_with_a_small_buffer_gets_advice_that_works(mocker):
+    mocker.patch("hil.doctor.devices._WRITES", 4)
+    with Emulation(PAIR, SKETCH) as emulation:
+        keep_pace(emulation.emulators["ris"], mocker)
+        (failure,) = diagnose(emulation.document, {"surfaces.ris.timeout_s": 0.05}).failures
+        size = int(re.search(r"chunk_bytes = (\d+)", failure.advice)[1])
+        assert diagnose(emulation.document, {"surfaces.ris.chunk_bytes": size}).ok
+
+
+@pytest.mark.usefixtures("boards_only")
+def test_a_long_frame_that_is_lost_now_and_then_gets_the_same_advice():
+    sketch = {"driver": "template", "encoding": "bit", "faults": {"drop": [5]}}
+    with Emulation(PAIR, SKETCH | {"emulation.ris": sketch}) as emulation:
+        (failure,) = diagnose(emulation.document, {"surfaces.ris.timeout_s": 0.3}).failures
+    assert "chunk_bytes" in failure.advice
+
+
+@pytest.mark.parametrize(
+    "board",
+    [
+        {"line": "socket", "stale": "\xff\x00boot\r\n"},
+        pytest.param({"line": "rfc2217", "reset_on_open": True, "boot_s": 0.8}, marks=rfc2217),
+    ],
+    ids=["stale bytes", "bootloader"],
+)
+@pytest.mark.usefixtures("boards_only")
+def test_what_opening_a_port_causes_is_not_blamed_on_the_supply(board):
+    with Emulation(PAIR, NO_RADIO | {"emulation.ris": board}) as emulation:
+        diagnosis = diagnose(emulation.document)
+    assert diagnosis.ok, diagnosis.failures
 
 
 def test_an_analyzer_behind_a_switch_is_left_silent():
