@@ -102,9 +102,10 @@ def from_version_1(stored: dict[str, Any], model: Model, references: Measurement
         curve = tuple((probes, value + shift_db) for probes, value in curve)
         # Either can flatter: one chose the model, and some references may have been fitted.
         on_references_db = nmse_db(references.response, model.predict(references.codes), phase)
-        error_db = judged_db = max(candidates[scores.model], on_references_db)
-    elif (judged_db := scores.nmse_db_without_outliers or error_db) is None:
+        error_db = max(candidates[scores.model], on_references_db)
+    if error_db is None:  # a model that was written down, not fitted
         return scores
+    judged_db = (scores.nmse_db_without_outliers if phase == "known" else None) or error_db
     freedom = independent_values(references.response, phase) * (scores.held_out - 1)
     changes = {"candidates": candidates, "curve": curve, "nmse_db": error_db}
     return scores.model_copy(

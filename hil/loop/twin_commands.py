@@ -19,6 +19,7 @@ from hil.bench import Bench
 from hil.channels.bench import BenchChannel
 from hil.experiment import ExperimentFile, split_overrides
 from hil.loop.calibrating import calibrate_into, keep_twin, note_bench_use
+from hil.loop.idle import asked_in_vain, refuse
 from hil.loop.plan import bench_settings, checked_device
 from hil.loop.recording import Folder, origin, reported
 from hil.runs.folder import Run, check_free
@@ -47,10 +48,10 @@ def calibrate(
     own, for_bench = split_overrides(overrides)
     settings = _calibration_settings(own)
     if probes is not None:
-        _refuse_idle(own, {"calibration.probes": "--probes gives the number of probes"})
+        refuse(asked_in_vain(own, {"calibration.probes": "--probes gives the number of probes"}))
         settings = _calibration_settings(own | {"calibration.probes": probes})
     if settings.probes:
-        _refuse_idle(own, {"calibration.max_probes": "the exact number is given"})
+        refuse(asked_in_vain(own, {"calibration.max_probes": "the exact number is given"}))
     rig = _bench(bench, for_bench, f"calibrate {seed}")
     settings.patterns(rig.layout, seed)
     older = None if start is None else load_twin(start, checked_device(device)).on(rig.layout)
@@ -144,7 +145,7 @@ def verify(
     Its reference patterns anchor the bench and tell whether it is stale. Its held-out patterns
     give `nmse_db`. Raises `RunError`, before the bench opens, if the twin is not usable.
     """
-    _refuse_idle(overrides, {"bench.sound_with": "verify uses the radio if there is one"})
+    refuse(asked_in_vain(overrides, {"bench.sound_with": "verify uses the radio if there is one"}))
     rig = _bench(bench, overrides, f"verify {seed}")
     known = load_twin(twin).on(rig.layout)
     known.require_usable()
@@ -164,24 +165,14 @@ def _bench(source: config.Source, overrides: config.Overrides | None, opening: s
     """The bench, unopened, once every one of `overrides` is known to act on it."""
     idle = {"emulation": "only `metahil emulate` reads it"}
     idle |= dict.fromkeys(ExperimentFile.model_fields, "it is no setting of a bench")
-    _refuse_idle(overrides, idle)
+    refuse(asked_in_vain(overrides, idle))
     rig = Bench(source, overrides, opening=opening)
     if rig.file.radios:
         idle = {"link.bandwidth_hz": "the radio's sample rate spaces the tones"}
     else:
         idle = {"link.pilot_symbols": "this bench has no radio"}
-    _refuse_idle(overrides, idle)
+    refuse(asked_in_vain(overrides, idle))
     return rig
-
-
-def _refuse_idle(overrides: config.Overrides | None, idle: dict[str, str], table: str = "") -> None:
-    """Raise if a key of `overrides` is one of `idle`, which says why each cannot act."""
-    for name, value in (overrides or {}).items():
-        key = table + name.lower()
-        if isinstance(value, dict):
-            _refuse_idle(value, idle, f"{key}.")
-        elif value is not None and (why := idle.get(key) or idle.get(key.partition(".")[0])):
-            raise InputError(f"{key} would have no effect: {why}")
 
 
 def _require_updatable(older: Twin, settings: CalibrationSettings) -> None:
