@@ -37,6 +37,8 @@ OWN = TINY | {
     "model.encoder": "own_lab:sender",
     "model.encoder_options.width": 12,
     "model.decoder": "own_lab:receiver",
+    "model.encoder_widths": [256, 128],  # the defaults, since the factories take none
+    "model.decoder_widths": [128, 64],
     "training.epochs": 12,
     "fading.snr_db": 20,
 }

@@ -50,6 +50,7 @@ class Lola(System):
     """
 
     settings: LolaSettings
+    _forecast: Survey  # the last that was made on a twin
     controls = ("uncalibrated", "scrambled", "fixed_surface")
 
     def __init__(
@@ -116,8 +117,10 @@ class Lola(System):
             if self.training and not isinstance(air, BenchChannel):
                 return self.network_loss(-1 - inputs.long())
             return self._focus_loss(channel).expand(len(inputs))
-        forecast = isinstance(air, TwinChannel)
-        survey = self._best(self._focused(air)) if forecast else self._surveys["focused"]
+        if isinstance(air, TwinChannel):
+            survey = self._forecast = self._best(self._focused(air))
+        else:
+            survey = self._surveys["focused"]
         rounds, uplink = survey.rounds, survey.uplink
         if any(
             not s.response.equal(uplink.aim.states[n].response) for n, s in self.states().items()
@@ -160,8 +163,9 @@ class Lola(System):
     def note(self, metrics: dict[str, Any], name: str, tally: Tally, draws: int) -> None:
         assert isinstance(tally, Accuracy)
         # Only the system knows which images its rounds share.
-        rounds, right = self._surveys["focused"].rounds, tally.right.by_draw(draws)
-        metrics["intervals"][name] = rounds.interval(right, self.length)
+        survey = self._forecast if name == "on_the_twin" else self._surveys["focused"]
+        right = tally.right.by_draw(draws)
+        metrics["intervals"][name] = survey.rounds.interval(right, self._length(survey))
         if name == "over_the_air":
             for rule, score in exhibits.compared(self._surveys, self.length).items():
                 metrics["accuracy"][rule] = score["accuracy"]
