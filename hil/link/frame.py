@@ -37,7 +37,8 @@ class Frame:
         scramble = _qpsk(rng, 2, self.blocks, self.tx, grid.tones, 1)
         self.pilots = scramble * np.fft.fft(np.eye(self.tx), norm="ortho")[:, None]
         head, tail = self.pilots.reshape(2, -1, grid.tones, self.tx)
-        samples = np.hstack([self.preamble, self._modulate(np.concatenate([head, payload, tail]))])
+        self.sent = np.concatenate([head, payload, tail])  # [symbols, tones, tx]
+        samples = np.hstack([self.preamble, self._modulate(self.sent)])
         peak = max(np.abs(samples.real).max(), np.abs(samples.imag).max())
         self.gain = min(gain, 0.98 / peak)
         self.samples = self.gain * samples  # [tx, n]

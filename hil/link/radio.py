@@ -25,6 +25,9 @@ _LOCK_PAUSES_S = 0.0005 * 1.35 ** np.arange(16)
 _COHERENT_RAD = 0.25  # three captures in four must be this close to the predicted phase
 _SAME_CHANNEL = 0.05  # and this close, in relative power, to the first capture's response
 _NULL_RETRIES = 3  # at least, before silence at one switch position is taken for a null
+_JAMMED_RISE = 10.0  # of the noise, since locking on
+_JAMMED_SNR_DB = 17.0  # above this, a rise of the noise spoils nothing
+_JAMMED_PAUSE_S = 0.02  # outlasts another network's packet
 NO_PHASE = (
     "the transmitter and the receiver hold no common phase, so this bench measures only power. "
     "Use one device for both, share a clock, or cable the transmitter to a spare receive channel "
@@ -57,6 +60,7 @@ class RadioLink:
         self.phase_jitter_rad = 0.0  # left after the offset is taken out, when locking on
         self.peak = 0.0  # of the last capture, in full scales
         self.counts: Counter[str] = Counter()  # captures, and faults by name
+        self._usual_noise = np.array(np.inf)  # [rx], at full drive, once locked on
         self._sample_clocks = SampleClocks()
         self._epoch_s = clock.now_s()
         self._on_air: Frame | None = None
@@ -69,6 +73,24 @@ class RadioLink:
 
     def acquire(self) -> None:
         """Find the carrier offset, then test whether it predicts the phase of later captures."""
+        self._acquire()
+        if self.coherence == "none":  # a room that changed meanwhile fails the test too, once
+            self._acquire()
+
+    def exchange(self, symbols: np.ndarray | None = None) -> Reading:
+        """Sound the channel, and send `symbols` `[uses, tones, tx]` if there are any."""
+        return self._attempt(symbols, partial(self._read, (0, 0), True))
+
+    def listen(self, symbols: np.ndarray | None, position: Position) -> Reading | None:
+        """An exchange with the switches at `position`, however weak. None if nothing is heard."""
+        try:
+            return self._attempt(symbols, partial(self._read, position, False), _NULL_RETRIES)
+        except FrameError as error:
+            if error.fault == "lost" and not self._cabled:  # a cable has no nulls
+                return None
+            raise
+
+    def _acquire(self) -> None:
         self._epoch_s = self._clock.now_s()
 
         def search(frame: Frame, samples: np.ndarray, _: float) -> None:
@@ -76,32 +98,22 @@ class RadioLink:
             self.offset_hz = self._track(frame, samples, offset * self._grid.sample_rate_hz)[1]
 
         def keep(frame: Frame, samples: np.ndarray, time_s: float) -> None:
-            self._audible(self._tracked(frame, samples, time_s))
+            reading = self._audible(self._tracked(frame, samples, time_s))
+            noise_powers.append(reading.noise_power * frame.gain**2)
             offsets_hz.append(self.offset_hz)
             captures.append((frame, samples, time_s))
 
         captures: list[tuple[Frame, np.ndarray, float]] = []
         offsets_hz: list[float] = []
+        noise_powers: list[np.ndarray] = []
         self._attempt(None, search)
         for pause_s in _LOCK_PAUSES_S:
             self._clock.sleep(pause_s)
             self._attempt(None, keep)
         self.offset_hz = float(np.median(offsets_hz))
+        self._usual_noise = np.median(noise_powers, axis=0)
         if not self._cabled:
             self._lock(captures, max(30.0, 2 * float(np.std(offsets_hz))))
-
-    def exchange(self, symbols: np.ndarray | None = None) -> Reading:
-        """Sound the channel, and send `symbols` `[uses, tones, tx]` if there are any."""
-        return self._attempt(symbols, lambda *capture: self._audible(self._read((0, 0), *capture)))
-
-    def listen(self, symbols: np.ndarray | None, position: Position) -> Reading | None:
-        """An exchange with the switches at `position`, however weak. None if nothing is heard."""
-        try:
-            return self._attempt(symbols, partial(self._read, position), _NULL_RETRIES)
-        except FrameError as error:
-            if error.fault == "lost" and not self._cabled:  # a cable has no nulls
-                return None
-            raise
 
     def _attempt(
         self,
@@ -127,6 +139,8 @@ class RadioLink:
                 self.counts[error.fault] += 1
                 if not retries_left:
                     raise
+                if error.fault == "jammed":
+                    self._clock.sleep(_JAMMED_PAUSE_S)
                 if error.fault in ("clipped", "lost"):
                     frame = self._send(symbols, frame.gain / (2 if capture.clipped else 1))
         raise AssertionError("the last attempt returns or raises")
@@ -147,13 +161,21 @@ class RadioLink:
         return frame
 
     def _read(
-        self, position: Position, frame: Frame, samples: np.ndarray, time_s: float
+        self, position: Position, audible: bool, frame: Frame, samples: np.ndarray, time_s: float
     ) -> Reading:
-        if self.coherence != "shared clock":
-            return self._tracked(frame, samples, time_s)
-        return self._predicted(
-            frame, samples, time_s, lambda a: self._sample_clocks.at(position, a)
-        )
+        """The reading of one capture, which must not be weak if `audible`."""
+        if self.coherence == "shared clock":
+            clock = partial(self._sample_clocks.at, position)
+            reading = self._predicted(frame, samples, time_s, clock)
+        else:
+            reading = self._tracked(frame, samples, time_s)
+        if audible:
+            self._audible(reading)
+        risen = reading.noise_power * frame.gain**2 > _JAMMED_RISE * self._usual_noise
+        # A strong signal raises the noise too, through the oscillator's phase noise.
+        if risen.any() and not reading.ports(np.flatnonzero(risen)).audible(_JAMMED_SNR_DB):
+            raise FrameError("jammed")
+        return reading
 
     def _predicted(
         self,
@@ -166,16 +188,18 @@ class RadioLink:
         samples = sync.derotated(samples, self.offset_hz / self._grid.sample_rate_hz)
         arrival = sync.find_arrival(frame, samples)
         start = clock(arrival).start(frame, samples, arrival)
-        reading = Demodulated.of(frame, samples, start).reading(time_s)
-        if not frame.uses:  # the rest of the capture halves a sounding's noise
-            other = Demodulated.of(frame, sync.other_repetition(frame, samples, start), 0)
-            reading = averaged(frame, reading, other.reading(time_s))
+        reading = Demodulated.of(frame, samples, start).checked(time_s)
+        # The rest of the capture shows samples lost after the preamble, which would tilt the whole
+        # frame alike. It also halves a sounding's noise.
+        other = Demodulated.of(frame, sync.other_repetition(frame, samples, start), 0)
+        both = averaged(frame, reading, other.reading(time_s))
+        reading = reading if frame.uses else both
         return reading.divided(np.exp(2j * np.pi * self.offset_hz * (time_s - self._epoch_s)))
 
     def _tracked(self, frame: Frame, samples: np.ndarray, time_s: float) -> Reading:
         """Read a frame by its own pilots, referred to the reference channel if there is one."""
         demodulated, offset_hz = self._track(frame, samples, self.offset_hz)
-        reading, ports = demodulated.reading(time_s), self._sync_ports
+        reading, ports = demodulated.checked(time_s), self._sync_ports
         # A weak frame's estimate could throw the offset beyond where any later frame is found.
         if reading.ports(ports).audible(max(self._settings.min_snr_db, 0.0)):
             self.offset_hz = offset_hz

@@ -8,7 +8,7 @@ import numpy as np
 from drivers.errors import RunError
 
 Coherence = Literal["shared clock", "reference channel", "none"]
-Fault = Literal["lost", "weak", "clipped", "overflow", "broken"]
+Fault = Literal["lost", "weak", "clipped", "overflow", "broken", "jammed", "distorted"]
 Position = tuple[int, int]  # the step of the transmit switches, and of the receive switches
 
 _REMEDIES: dict[Fault, str] = {
@@ -17,6 +17,11 @@ _REMEDIES: dict[Fault, str] = {
     "clipped": "the receiver clips; lower rx_gain_db",
     "overflow": "the receiver drops samples; lower sample_rate_hz or link.burst_symbols",
     "broken": "the channel changes within a frame; raise the surface's settle_s",
+    "jammed": "the noise has risen tenfold since the radios locked on; look for another "
+    "transmitter in the band, or change frequency_hz",
+    "distorted": "the symbols do not arrive as the pilots predict. The phase wanders, samples are "
+    "lost, an amplifier saturates or another transmitter interferes; lower link.burst_symbols "
+    "or the gains",
 }
 
 
@@ -47,7 +52,7 @@ class Reading:
         power = np.vdot(self.response, self.response).real / self.response.size
         return bool(power >= self.noise_power.mean() * 10 ** (min_snr_db / 10))
 
-    def ports(self, rx: slice) -> "Reading":
+    def ports(self, rx: slice | np.ndarray) -> "Reading":
         """The part that some receive ports heard."""
         return replace(
             self,
