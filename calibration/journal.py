@@ -4,6 +4,7 @@ The file is one line of JSON, then fixed-size records. A record cut short is lef
 """
 
 import io
+import itertools
 import json
 import os
 import time
@@ -17,7 +18,7 @@ import numpy as np
 from calibration.measurements import Measurements
 from drivers.errors import InputError
 from drivers.layout import Codes, Layout
-from drivers.stored import check_header, header, write_new
+from drivers.stored import check_header, header, write_new, write_whole
 
 FILE_NAME = "measurements.journal"
 _SYNC_EVERY_S = 0.1
@@ -29,6 +30,11 @@ def _record_type(layout: Layout) -> np.dtype:
     codes = [(f"codes/{name}", "u1", spec.shape) for name, spec in layout.surfaces.items()]
     readings = [("response", "<c8", layout.shape), ("time_s", "<f8"), ("drift", "<c8")]
     return np.dtype([*readings, *codes], align=True)
+
+
+def _first_line(template: Measurements) -> bytes:
+    line = json.dumps(header("journal") | template.description()).encode()
+    return line + b" " * (-(len(line) + 1) % _ALIGNMENT) + b"\n"
 
 
 class Journal:
@@ -46,8 +52,7 @@ class Journal:
         self._codes = {name: self._record[f"codes/{name}"] for name in template.layout.surfaces}
         self._response, self._time_s, self._drift = (self._record[name] for name in _COLUMNS)
         self._bytes = self._record.reshape(1).view(np.uint8).data
-        line = json.dumps(header("journal") | template.description()).encode()
-        line += b" " * (-(len(line) + 1) % _ALIGNMENT) + b"\n"
+        line = _first_line(template)
         if path and not (resume and path.exists()):
             write_new(path, line)
         self._file: BinaryIO = io.BytesIO(line) if path is None else path.open("r+b")
@@ -82,6 +87,35 @@ class Journal:
         self._file.flush()
         if time.monotonic() - self._synced_s > _SYNC_EVERY_S:
             self._sync()
+
+    def set_aside(self, kept: int) -> Path | None:
+        """Copy the probes after the first `kept` to a new journal beside this one, and name it."""
+        if self._path is None:
+            return None
+        stem, suffix = self._path.stem, self._path.suffix
+        paths = (self._path.with_name(f"{stem}-set-aside-{n}{suffix}") for n in itertools.count(1))
+        aside = next(path for path in paths if not path.exists())
+        with self._path.open("rb") as file:
+            line = file.readline()
+            file.seek(kept * self._record.itemsize, os.SEEK_CUR)
+            write_new(aside, line + file.read())
+        return aside
+
+    def rewind(self, kept: int, template: Measurements) -> None:
+        """Keep only the first `kept` probes, and describe them as `template` from now on."""
+        syncing, self._syncing = self._syncing, None
+        if syncing:
+            syncing.result()
+        line = _first_line(template)
+        with self._file:
+            self._file.seek(self._start)
+            content = line + self._file.read(kept * self._record.itemsize)
+        if self._path:
+            write_whole(self._path, content)
+        self._file = self._path.open("r+b") if self._path else io.BytesIO(content)
+        self._start = len(line)
+        self._file.seek(0, os.SEEK_END)
+        self._sync()
 
     def arrays(self, mapped: bool = False) -> dict[str, Any]:
         """The probes so far, as arguments of `Measurements`. See `read_journal` for `mapped`."""

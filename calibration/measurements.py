@@ -12,6 +12,7 @@ import numpy as np
 
 from drivers.errors import InputError
 from drivers.layout import Codes, CodesLike, Layout, count, take
+from drivers.progress import log
 from drivers.stored import check_header, header, write_new
 
 # What is known of the phase: all of it; all but one angle for each capture, or for each of its
@@ -19,7 +20,7 @@ from drivers.stored import check_header, header, write_new
 Phase = Literal["known", "per capture", "per tone", "power"]
 
 FILE_NAME = "measurements.h5"
-_COLUMNS = ("response", "time_s", "drift")
+_COLUMNS = ("response", "time_s", "drift", "missing")
 
 
 def checked_batch(layout: Layout, codes: CodesLike) -> Codes:
@@ -49,6 +50,7 @@ class Measurements:
     drift: np.ndarray | None = None  # complex [n]; the raw reading was response * drift
     noise_power: tuple[float, ...] | None = None  # [rx], in one received symbol
     provenance: dict[str, Any] = field(default_factory=dict)
+    missing: np.ndarray | None = None  # bool [n]: too faint to read, with 0 for a response
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "codes", checked_batch(self.layout, self.codes))
@@ -83,6 +85,12 @@ class Measurements:
         columns = {name: getattr(self, name) for name in _COLUMNS}
         chosen = {name: values[index] for name, values in columns.items() if values is not None}
         return replace(self, codes=take(self.codes, index), **chosen)
+
+    def heard(self) -> "Measurements":
+        """The probes that are not `missing`."""
+        if self.missing is None:
+            return self
+        return replace(self.rows(~self.missing) if self.missing.any() else self, missing=None)
 
     def tone(self, index: int) -> "Measurements":
         """One tone of every probe."""
@@ -123,13 +131,18 @@ class Measurements:
         write_new(Path(path), image.getvalue())
 
     @classmethod
-    def load(cls, path: Path) -> "Measurements":
-        """Read a file that `save` wrote."""
+    def load(cls, path: Path, keep_missing: bool = False) -> "Measurements":
+        """Read a file that `save` wrote. Its `missing` probes are left out, unless asked for."""
         try:
             with h5py.File(path, "r") as file:
                 check_header(file.attrs, "measurements", path)
                 codes = {name: data[()] for name, data in file["codes"].items()}
                 columns = {name: file[name][()] for name in _COLUMNS if name in file}
-                return cls.described(json.loads(file.attrs["description"]), codes=codes, **columns)
+                found = cls.described(json.loads(file.attrs["description"]), codes=codes, **columns)
         except (OSError, KeyError) as error:
             raise InputError(f"{path}: cannot read the measurements ({error})") from error
+        if keep_missing:
+            return found
+        if left_out := len(found) - len(heard := found.heard()):
+            log.info("%s: %d probes were too faint to read, and are left out", path, left_out)
+        return heard

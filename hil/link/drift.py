@@ -2,6 +2,8 @@
 
 import cmath
 import math
+import statistics
+from collections import deque
 from dataclasses import dataclass, replace
 
 from hil.link.reading import Reading
@@ -12,6 +14,9 @@ _JUMP = 0.1  # in nepers and radians; a smaller surprise is let pass
 _JUMP_SIGMAS = 5
 _TRUSTED_AFTER = 4  # estimates
 _MEMORY = 16
+_SURPRISE = 0.03  # in nepers and radians
+_SURPRISE_OVER_MEDIAN = 100  # in power
+_MEDIAN_OVER_MEAN = 0.455  # of a squared Gaussian
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,9 @@ class Wander:
         self._variance_per_s = 0.0
         self._estimates = 0
         self._last: tuple[complex, float] | None = None  # the log gain's slope, and over how long
+        self._recent: deque[float] = deque(maxlen=2 * _MEMORY)  # of variance per second
+        self._strays: deque[float] = deque(maxlen=2 * _MEMORY)
+        self.surprises = 0  # steps of the gain, even those too small to spoil an interval
 
     def add(self, before: Mark, after: Mark) -> bool:
         """Learn from one more interval. False if the gain jumped in it."""
@@ -50,6 +58,11 @@ class Wander:
             return True
         bend = abs(slope - last[0])
         variance_per_s = bend**2 / (1 / span_s + 1 / last[1])
+        if bend * span_s > _SURPRISE and len(self._recent) >= _TRUSTED_AFTER:
+            usual = statistics.median(self._recent)
+            self.surprises += variance_per_s > _SURPRISE_OVER_MEDIAN * usual
+        self._recent.append(variance_per_s)
+        self._strays.append(variance_per_s * max(span_s, last[1]) / 6)
         if (
             self._estimates >= _TRUSTED_AFTER
             and bend * span_s > _JUMP
@@ -61,6 +74,11 @@ class Wander:
         weight = 1 / min(self._estimates, _MEMORY)
         self._variance_per_s += weight * (variance_per_s - self._variance_per_s)
         return True
+
+    @property
+    def stray(self) -> float:
+        """The relative error power that the gain usually leaves in a reading, jumps aside."""
+        return statistics.median_low(self._strays or [0.0]) / _MEDIAN_OVER_MEAN
 
     @property
     def span_s(self) -> float:

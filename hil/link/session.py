@@ -2,10 +2,11 @@
 
 import cmath
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Literal
+from functools import partial
+from typing import Literal, TypeVar
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from hil.link.reading import FrameError, Path, Reading
 from hil.link.switched import SwitchedLink
 
 Instrument = Literal["radio", "analyzer"]
+T = TypeVar("T")
 
 SHOTS_PER_REFERENCE = 8  # the closest spacing
 _SPACINGS = (SHOTS_PER_REFERENCE, 16, 24, 48)  # the wider ones where the measured drift allows
@@ -56,14 +58,26 @@ class Session:
         self.retaken = 0  # shots that were measured again after a fault
         self._recent: Mark | None = None
         self._wander = Wander()
+        self._interruptions = bench.interruptions
+        choose = partial(self._choose_reference, candidates)
         with one_blas_thread(), self._on_air():
             for _ in range(bench.file.link.retries + 1):
-                self.reference_index, self._baseline = self._choose_reference(candidates)
+                self.reference_index, self.baseline = self._uninterrupted(choose, 0)
                 if not (suspects := self._suspects()):
                     break
             else:
                 raise _unsteady(suspects)
         self.reference = take(candidates, self.reference_index)
+
+    @property
+    def surprises(self) -> int:
+        """Rises whenever the reference jumps or goes unwatched, as when the room changes."""
+        return self._wander.surprises + self.bench.interruptions
+
+    @property
+    def stray(self) -> float:
+        """The relative error power that the reference's own wander usually leaves in a reading."""
+        return self._wander.stray
 
     def run(self, shots: Iterable[Shot], *, skip_faint: bool = False) -> Iterator[Reading | None]:
         """The reading of each shot, in order, once the boards have confirmed its state.
@@ -73,17 +87,18 @@ class Session:
         """
         pending, clock = iter(shots), self.bench.clock
         size = spacing = SHOTS_PER_REFERENCE
-        mark: Mark | None = None
+        self._recent = None
         with self._on_air():
             while chunk := list(itertools.islice(pending, size)):
                 started_s = clock.now_s()
                 with one_blas_thread():
-                    readings, mark = self._confirmed(chunk, spacing, mark, skip_faint)
+                    confirm = partial(self._confirmed, chunk, spacing, skip_faint)
+                    readings = self._uninterrupted(confirm, len(chunk))
                 ended_s = clock.now_s()
                 size, spacing = self._pace((ended_s - started_s) / len(chunk))
                 yield from readings
                 if clock.now_s() - ended_s > _RECENT_S:
-                    mark = None  # the caller paused, and the gain has moved on
+                    self._recent = None  # the caller paused, and the gain has moved on
 
     def glance(self, shot: Shot, *, skip_faint: bool = False) -> Reading | None:
         """One shot of a training loop, referred to the last reference while that is recent.
@@ -93,12 +108,27 @@ class Session:
         mark = self._recent
         if mark and self.bench.clock.now_s() - mark.time_s <= _RECENT_S:
             with one_blas_thread(), self._on_air():
-                reading = self._take(shot, None, skip_faint)
-            if not self._suspects():
+                reading = self._uninterrupted(partial(self._take, shot, None, skip_faint), 0)
+            if not self._suspects() and self._recent is mark:
                 return reading and without_drift(reading, mark, mark)
             self.retaken += 1
         (reading,) = self.run([shot], skip_faint=skip_faint)
         return reading
+
+    def _uninterrupted(self, measure: Callable[[], T], shots: int) -> T:
+        """`measure` again and again, until the process was not stopped and continued during it."""
+        while True:
+            if self._interruptions != self.bench.interruptions:
+                self._interruptions, self._recent = self.bench.interruptions, None
+                self.path.mute()  # so that the frame is sent anew
+            try:
+                result = measure()
+                if self._interruptions == self.bench.interruptions:
+                    return result
+            except RunError:  # the silence, or a device's timeout, is the interruption's doing
+                if self._interruptions == self.bench.interruptions:
+                    raise
+            self.retaken += shots
 
     @contextmanager
     def _on_air(self) -> Iterator[None]:
@@ -127,27 +157,25 @@ class Session:
         )
         return max(1, int(groups)) * spacing, spacing
 
-    def _choose_reference(self, candidates: Codes) -> tuple[int, np.ndarray]:
+    def _choose_reference(self, candidates: Codes) -> tuple[int, Reading]:
         if not count(candidates):
             raise InputError("there are no patterns to measure")
-        responses: dict[int, np.ndarray] = {}
+        readings: dict[int, Reading] = {}
         for index in range(count(candidates)):
             self.bench.write(take(candidates, index))
             try:
-                if not responses:
+                if not readings:
                     self.path.acquire()
-                responses[index] = self.path.exchange().response
+                readings[index] = self.path.exchange()
             except FrameError:
-                if not responses and index == count(candidates) - 1:
+                if not readings and index == count(candidates) - 1:
                     raise
-        best = max(responses, key=lambda index: float(np.linalg.norm(responses[index])))
-        return best, responses[best]
+        best = max(readings, key=lambda index: float(np.linalg.norm(readings[index].response)))
+        return best, readings[best]
 
-    def _confirmed(
-        self, chunk: list[Shot], spacing: int, mark: Mark | None, skip_faint: bool
-    ) -> tuple[list[Reading | None], Mark]:
+    def _confirmed(self, chunk: list[Shot], spacing: int, skip_faint: bool) -> list[Reading | None]:
         """Take `chunk` until the boards held its states and the phase held between references."""
-        self._recent = None
+        mark, self._recent = self._recent, None
         for retries_left in range(self.bench.file.link.retries, -1, -1):
             readings: list[Reading | None] = []
             steady, mark = True, mark or self._mark(chunk[0].codes)
@@ -161,14 +189,15 @@ class Session:
                 readings += [reading and without_drift(reading, before, mark) for reading in raw]
             if not (suspects := self._suspects()) and steady:
                 self._recent = mark
-                return readings, mark
+                return readings
             self.retaken += len(chunk) * bool(retries_left)
             spacing, mark = SHOTS_PER_REFERENCE, None
         if suspects:
             raise _unsteady(suspects)
         raise RunError(
             f"{', '.join(self.bench.file.radios or self.bench.file.analyzers)}: the carrier's "
-            "phase jumps between reference probes; check the radios' clock"
+            "phase jumps between reference probes. Check the radios' clock, and that the room "
+            "does not keep changing"
         )
 
     def _take(self, shot: Shot, following: Codes | None, skip_faint: bool) -> Reading | None:
@@ -183,7 +212,7 @@ class Session:
     def _mark(self, following: Codes | None = None) -> Mark:
         reading = self._take(Shot(self.reference), following, skip_faint=False)
         assert reading is not None
-        baseline, response = self._baseline, reading.response
+        baseline, response = self.baseline.response, reading.response
         if self.path.coherence == "none":
             baseline, response = np.abs(baseline), np.abs(response)
         return Mark(reading.time_s, np.vdot(baseline, response) / np.vdot(baseline, baseline))

@@ -24,7 +24,8 @@ from hil.bench import Bench
 from hil.link.radio import NO_PHASE
 from hil.link.session import SHOTS_PER_REFERENCE
 from hil.sounding.designs import Design, design
-from hil.sounding.probes import NO_EFFECT, Prober, sounding_instrument
+from hil.sounding.probes import NO_EFFECT, Prober, room_changes, sounding_instrument
+from hil.sounding.watch import RoomChange
 
 MAX_PROBES = 1_000_000
 _MAX_REPEATS = 96
@@ -60,6 +61,11 @@ class Sounding:
     stopped_at: str  # "noise floor" or "budget"
     faint: int
 
+    @property
+    def room_changes(self) -> list[RoomChange]:
+        """Each change of the room that was found, and recovered from."""
+        return room_changes(self.measurements)
+
 
 def sound_to_floor(
     bench: Bench,
@@ -87,14 +93,17 @@ def sound_to_floor(
         by_radio = sounding_instrument(bench) == "radio"
         if (prober if by_radio else Prober(bench, codes, "radio")).empty.phase != "known":
             raise RunError(NO_PHASE)
-    curve, stopped_at = [], "budget"
-    with prober.journal(folder and folder / journal.FILE_NAME, resume=True) as recorder:
+    curve: list[tuple[int, float]] = []
+    stopped_at, outdated = "budget", False  # the curve is outdated once the room changes
+    with prober.journal(folder and folder / journal.FILE_NAME, resume=True):
         for start, end in zip([0, *ends], ends, strict=False):
             # Repeats of early patterns give the noise floor, drift and all.
             repeats = min(_spare_writes(end - start), _MAX_REPEATS // len(ends))
             if not len(new := prober.missing(np.arange(start, end))) and end < total:
                 continue
-            prober.take(np.concatenate([new, np.arange(repeats)]), recorder)
+            changes = room_changes(prober.empty)
+            prober.take(new, repeats)
+            outdated |= bool(curve) and room_changes(prober.empty) != changes
             so_far = prober.measurements
             if (noise_floor_db(so_far) or -np.inf) > _NO_EFFECT_DB:
                 raise RunError(NO_EFFECT)
@@ -108,7 +117,7 @@ def sound_to_floor(
     if folder:
         so_far.save(folder / measurements.FILE_NAME)
         (folder / journal.FILE_NAME).unlink()
-    return Sounding(so_far, curve, stopped_at, prober.faint)
+    return Sounding(so_far, None if outdated else curve, stopped_at, len(prober.faint))
 
 
 def _spare_writes(patterns: int) -> int:

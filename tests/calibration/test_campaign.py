@@ -4,7 +4,11 @@ import pytest
 
 import hil
 from calibration import Measurements
+from calibration.fitting.data import Part, parts
 from drivers.errors import RunError
+from hil.sounding.campaign import CalibrationSettings, sound_to_floor
+from tests.link.rig import echoing
+from tests.simulation import rig
 from tests.small import SMALL_BENCH
 
 AFFINE_BENCH = {"simulation.surface.coupling_norm": 0, "surfaces.ris.bits": 1}
@@ -43,3 +47,21 @@ def test_a_surface_that_does_nothing_is_diagnosed_and_the_probes_are_kept(tmp_pa
         hil.calibrate(SMALL_BENCH, 200, overrides=dead, out=tmp_path)
     assert hil.Run.open(tmp_path).record["status"] == "failed"
     assert (tmp_path / "measurements.journal").stat().st_size > 1000
+
+
+def test_held_out_patterns_do_not_steer_the_sounding():
+    settings, still = CalibrationSettings(max_probes=800, model="affine"), echoing(0)
+    analyzer = {"radios": {}, "analyzers.vna": {"driver": "sim", "tx": 1, "rx": 1}, "link.tones": 1}
+    patterns = settings.patterns(rig.bench(analyzer).layout, 0)["ris"]
+    held_out = {codes.tobytes() for codes in patterns[parts(800) == Part.HELD_OUT]}
+
+    def spoiled(codes, offsets_hz):
+        return still(codes, offsets_hz) * (-1 if codes["ris"].tobytes() in held_out else 1)
+
+    ends = []
+    for room in (still, spoiled):
+        with rig.bench(analyzer, room=room) as bench:
+            sounding = sound_to_floor(bench, settings, 0)
+        ends.append((sounding.stopped_at, sounding.measurements.patterns))
+    assert ends[0] == ends[1]
+    assert ends[0][0] == "noise floor"

@@ -1,8 +1,12 @@
 """Series of shots: drift, retakes, the spacing of references and the budget of writes."""
 
+import itertools
+
 import numpy as np
 import pytest
 
+import hil
+from calibration import Measurements
 from calibration.fitting.scoring import noise_floor_db
 from drivers.errors import DeviceError, InputError, RunError
 from hil.bench import Bench
@@ -177,3 +181,66 @@ def test_the_noise_floor_of_the_ris_preset():
     with Bench("sim-ris", opening="test") as bench:
         codes = bench.layout.random_codes(200, np.random.default_rng(0))["ris"]
         assert noise_floor_db(sound(bench, np.concatenate([codes, codes]))) < -42
+
+
+def stop_during(lab, capture_number):
+    """Stop the process for a minute in one capture. The phase is then new, and the frame gone."""
+    capture, numbers = lab.bench.receiver.capture, itertools.count(1)
+
+    def stopped(count):
+        taken = capture(count)
+        if next(numbers) in capture_number:
+            lab.bench.mute()
+            lab.bench.clock.sleep(60)
+            lab.gain = lambda _, turn=0.04 * (lab.bench.interruptions + 1): np.exp(1j * turn)
+            lab.bench.interruptions += 1
+        return taken
+
+    lab.bench.receiver.capture = stopped
+
+
+@pytest.mark.parametrize("captures", [[1], [5], [10], [3, 6, 9, 12, 15, 18]])
+def test_shots_in_flight_when_the_process_stops_are_taken_again(captures):
+    with Rig({"link.retries": 0}) as lab:
+        stop_during(lab, captures)
+        codes = states(20)
+        assert lab.error_db(codes, lab.run(codes)) < -45
+        assert lab.session.retaken == 8 * len(captures)
+
+
+def test_a_stop_renews_the_reference_of_a_training_loop():
+    with Rig() as lab:
+        codes = states(6)
+        stop_during(lab, [5])
+        assert lab.error_db(codes, [lab.session.glance(Shot(state)) for state in codes]) < -45
+        lab.gain, lab.bench.interruptions = lambda _: 1j, 9  # a stop too short for the clock
+        assert lab.error_db(codes, [lab.session.glance(Shot(state)) for state in codes]) < -45
+
+
+def test_a_stop_while_locking_on_does_not_cost_the_phase():
+    lab = Rig({"link.retries": 0})
+    stop_during(lab, [8])
+    with lab:
+        assert lab.session.path.coherence == "shared clock"
+
+
+@pytest.mark.parametrize("journal", [None, "probes.journal"])
+def test_sound_gives_a_row_for_each_pattern_and_marks_the_faint_ones(journal, tmp_path):
+    codes = batch(states(61))
+    faint = np.arange(61) % 3 == 0  # over a fifth of them, and the first
+    nulls = {state.tobytes() for state in codes["ris"][faint]}
+
+    def room(state, offsets_hz):
+        return ROOM(state, offsets_hz) * (state["ris"].tobytes() not in nulls)
+
+    with clean({"simulation.radio.noise_figure_db": 8}, room=room) as bench:
+        measured = sound(bench, codes, journal and tmp_path / journal)
+    np.testing.assert_equal(measured.codes, codes)
+    np.testing.assert_equal(measured.missing, faint)
+    true = [GAIN * room({"ris": state}, bench.grid.offsets_hz) for state in codes["ris"]]
+    assert error_db(measured.response, true) < -35
+    measured.save(path := tmp_path / "beams.h5")
+    np.testing.assert_equal(Measurements.load(path, keep_missing=True).missing, faint)
+    run = hil.fit(path, model="affine", out=tmp_path / "fit")
+    assert run["twin"]["probes"] == 40
+    assert run["twin"]["nmse_db"] < -25

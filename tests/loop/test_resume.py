@@ -14,7 +14,7 @@ import hil
 from calibration.journal import Journal, read_journal
 from calibration.measurements import Measurements
 from calibration.twin import Twin
-from drivers.errors import InputError, RunError
+from drivers.errors import InputError
 from hil.channels.bench import BenchChannel
 from hil.emulate import Emulation
 from hil.training import checkpoint
@@ -119,14 +119,18 @@ def test_instruments_carry_on_sounding_where_they_stopped(emulation, small_run, 
     assert resumed["twin"]["noise_floor_db"] < -25
 
 
-def test_a_room_that_has_changed_is_refused(mocker, tmp_path):
+def test_a_room_that_has_changed_is_sounded_afresh(mocker, tmp_path):
     stop_at(mocker, Journal, "append", 40)
     with Emulation(SMALL_BENCH) as before, pytest.raises(KeyboardInterrupt):
         hil.calibrate(before.document, 100, out=tmp_path)
     moved = {"simulation.room.moved_scatterers": 4}
-    with Emulation(SMALL_BENCH, moved) as after, pytest.raises(RunError, match="has changed by"):
-        hil.calibrate(after.document, 100, out=tmp_path, resume=True)
-    assert len(read_journal(tmp_path / "measurements.journal")) == 39
+    with Emulation(SMALL_BENCH, moved) as after:
+        resumed = hil.calibrate(after.document, 100, out=tmp_path, resume=True)
+    probes = Measurements.load(tmp_path / "measurements.h5")
+    (change,) = probes.provenance["room_changes"]
+    assert len(read_journal(tmp_path / change["file"])) == 39
+    assert probes.patterns == 100
+    assert resumed["twin"]["noise_floor_db"] < -25
 
 
 def test_instruments_send_only_the_batches_that_are_missing(emulation, small_run, mocker, tmp_path):
