@@ -113,30 +113,36 @@ class Watch:
         """
         assert self._look is not None
         before, found = self._values(self._known.values()), self._look
-        age_s, change = found.time_s - self._time_s(self._known), _distance(before, found.mean)
-        tolerable, last = self._tolerable_drift(age_s), found
+        age_s = found.time_s - self._time_s(self._known)
         log.info("The room seems to have changed; waiting until it is still")
-        for pause_s in _PAUSES_S:
-            self._clock.sleep(max(pause_s, min(age_s, _LONGEST_PAUSE_S) * (last is found)))
-            look = self._take_look()
-            moved, waited_s = _distance(last.mean, look.mean), look.time_s - last.time_s
-            per_s2 = moved / waited_s**2 * (moved > look.scatter)
-            slow = moved < _OVER_CHANCE * tolerable and per_s2 * age_s**2 < tolerable
-            if slow or not self._differs(last.mean, look, self._allowed(waited_s)):
-                break
-            last = look
+        # Drift goes on at the pace that it had, and an event does not.
+        self._clock.sleep(min(age_s, _LONGEST_PAUSE_S))
+        look = self._take_look()
+        moved = _distance(found.mean, look.mean)
+        per_s2 = moved / max(look.time_s - found.time_s, 1e-9) ** 2 * (moved > look.scatter)
+        steady = _distance(before, found.mean) < 4 * per_s2 * age_s**2
+        if steady and _reshaped(before, found.mean) < self._tolerable_drift(age_s):
+            self._drift_per_s2, lasting = 4 * per_s2, None
         else:
-            raise RunError(NEVER_SETTLES)
+            look = self._wait_until_still(look, age_s)
+            lasting = self._differs(before, look, self._allowed(0.0))
         self._surprises = self._session.surprises
-        steady = last is found and change < 4 * per_s2 * age_s**2
-        if steady and _distance(before, look.mean) < self._tolerable_drift(age_s + waited_s):
-            self._drift_per_s2 = 4 * per_s2
+        if not lasting:
             self._accept(look)
-            return None
-        if self._differs(before, look, self._allowed(0.0)):
-            return True
-        self._accept(look)
-        return False
+        return lasting
+
+    def _wait_until_still(self, last: Look, age_s: float) -> Look:
+        """The first look at a room that drifts tolerably little in `age_s`, or not at all."""
+        tolerable = self._tolerable_drift(age_s)
+        for pause_s in _PAUSES_S:
+            self._clock.sleep(pause_s)
+            look = self._take_look()
+            moved, waited_s = _reshaped(last.mean, look.mean), look.time_s - last.time_s
+            slow = moved < tolerable * min(_OVER_CHANCE, (waited_s / max(age_s, 1e-9)) ** 2)
+            if slow or not self._differs(last.mean, look, self._allowed(waited_s)):
+                return look
+            last = look
+        raise RunError(NEVER_SETTLES)
 
     def _suspicious(self, fresh: dict[bytes, Reading], jumped: bool) -> bool:
         known = {key: self._known[key] for key in fresh}
@@ -165,7 +171,7 @@ class Watch:
         if not self._differs(before, look, self._allowed(age_s)):
             self._accept(look)
             return None
-        change = max(_distance(before, _matched(look.mean, before)), 1e-9 * self._scale())
+        change = max(_reshaped(before, look.mean), 1e-9 * self._scale())
         return float(10 * np.log10(change / self._scale()))
 
     def _differs(self, before: np.ndarray, look: Look, allowed: float) -> bool:
@@ -181,10 +187,9 @@ class Watch:
         second = _matched(look.second, look.first)
         freedom = len(before) * _freedom(second - look.first) / 2
         ratio = special.fdtri(freedom, freedom, 1 - _FALSE_ALARM)
-        reshaped = _distance(before, _matched(look.mean, before)) / ratio
         return bool(
             (onward and len(before) == PATTERNS)
-            or reshaped > 0.75 * _distance(look.first, second)
+            or _reshaped(before, look.mean) > 0.75 * ratio * _distance(look.first, second)
             or moved > _OVER_CHANCE**2 * look.scatter
         )
 
@@ -272,6 +277,11 @@ def _distance(one: np.ndarray, other: np.ndarray) -> float:
     """The power between two readings `[patterns, values]`. One stray probe is no change."""
     powers = np.sort(np.mean(np.abs(one - other) ** 2, axis=1))
     return float(powers[: len(powers) - len(powers) // 8].mean())
+
+
+def _reshaped(before: np.ndarray, now: np.ndarray) -> float:
+    """The distance that no common gain explains."""
+    return _distance(before, _matched(now, before))
 
 
 def _matched(values: np.ndarray, target: np.ndarray) -> np.ndarray:

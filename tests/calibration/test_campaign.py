@@ -50,8 +50,9 @@ def test_a_surface_that_does_nothing_is_diagnosed_and_the_probes_are_kept(tmp_pa
 
 
 def test_held_out_patterns_do_not_steer_the_sounding():
-    settings, still = CalibrationSettings(max_probes=800, model="affine"), echoing(0)
+    settings, still = CalibrationSettings(max_probes=800, model="affine by state"), echoing(0)
     analyzer = {"radios": {}, "analyzers.vna": {"driver": "sim", "tx": 1, "rx": 1}, "link.tones": 1}
+    analyzer["simulation.analyzer.noise_db"] = -70
     patterns = settings.patterns(rig.bench(analyzer).layout, 0)["ris"]
     held_out = {codes.tobytes() for codes in patterns[parts(800) == Part.HELD_OUT]}
 

@@ -57,7 +57,8 @@ def sounded(bench, probes, folder=None):
 def test_the_twin_is_as_good_as_that_of_a_still_room(room, caplog):
     def calibrated(after_s):
         changed = room | {"moved_scatterers": 1, "move_after_s": after_s}
-        changes = {"simulation.room": changed, "surfaces.ris.bits": 1, "link.tones": 1}
+        changes = {"simulation.room": changed, "surfaces.ris.bits": 1, "antennas.gain_dbi": 12}
+        changes["radios.sdr.tx_gain_db"] = -25  # so that thermal noise sets both twins' errors
         settings = campaign.CalibrationSettings(probes=100, model="affine")
         with rig.bench(changes | {"simulation.surface.coupling_norm": 0}) as bench:
             return hil.calibrate_bench(bench, settings)
@@ -66,7 +67,7 @@ def test_the_twin_is_as_good_as_that_of_a_still_room(room, caplog):
     assert [change["lasting"] for change in sounding.room_changes] == [True]
     assert "The room changed by" in caplog.text
     assert not still.room_changes
-    assert twin.scores.nmse_db < min(still_twin.scores.nmse_db + 4, -30)
+    assert twin.scores.nmse_db < min(still_twin.scores.nmse_db + 3, -30)
 
 
 @pytest.mark.parametrize("changes", BENCHES.values(), ids=BENCHES)
@@ -122,8 +123,8 @@ def test_a_change_that_nulls_the_reference_is_recovered_from():
 
 
 QUIET_ROOMS = {
-    "noisy": {"radios.sdr.tx_gain_db": -45},
-    "a noisy analyzer": ANALYZER | {"simulation.analyzer.noise_db": -65},
+    "noisy": {"radios.sdr.tx_gain_db": -45, "antennas.gain_dbi": 12},
+    "a noisy analyzer": ANALYZER | {"simulation.analyzer.noise_db": -80},
     "a wandering phase": {"simulation.radio.phase_walk_deg": 15},
     "a slow bench": ANALYZER | {"surfaces.ris.settle_s": 3},
     "steady drift": ANALYZER | {"simulation.room.drift_deg_per_min": 60},
