@@ -1,6 +1,6 @@
 """`python -m benchmarks.bursts [--bursts 5000]`: ruined bursts between two simulated radios.
 
-Each burst is judged from outside, against the simulated room's own response. `--accuracy` also
+Each burst is judged from outside, against the simulated room's own response. `--accuracy` instead
 trains a classifier on a twin of the bench, and runs it on that twin and over the air.
 """
 
@@ -8,7 +8,6 @@ import argparse
 import json
 import sys
 import tempfile
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +16,14 @@ import numpy as np
 import hil
 from drivers.layout import take
 from drivers.seeds import complex_normal, stream
+from hil.channels.models import TwinChannel
 from hil.config import Document
 from hil.link.radio import RadioLink
 from hil.link.session import Session, Shot
+from hil.loop.plan import Plan
+from hil.loop.scoring import answer
+from hil.loop.training import untrained
+from hil.runs.models import MAIN
 
 PHASE_NOISES_DEG = (0.0, 1.0, 2.0, 3.0)
 RUINED_DB = -15.0  # error over signal; 3 degrees of phase noise give -26 dB, and a slip 0 dB
@@ -57,7 +61,7 @@ def send(bursts: int, phase_noise_deg: float) -> dict[str, Any]:
         codes = layout.random_codes(8 * _PATTERNS, rng)
         tones_hz = np.array(layout.tones_hz)
         true = np.array([room.response(take(codes, i), tones_hz) for i in range(8 * _PATTERNS)])
-        # The stronger half, so that thermal noise alone ruins no burst.
+        # The stronger half of the patterns, so that thermal noise alone ruins no burst.
         chosen = np.argsort(np.linalg.norm(true[..., 0, 0], axis=1))[::-4][:_PATTERNS]
         order = chosen[np.arange(bursts) % _PATTERNS]
         session = Session(bench, take(codes, chosen[:1]))
@@ -87,35 +91,49 @@ def send(bursts: int, phase_noise_deg: float) -> dict[str, Any]:
         "ruined": int((errors_db > RUINED_DB).sum()),
         "median_error_db": float(np.median(errors_db)),
         "worst_error_db": float(errors_db.max()),
-        "captured_again": dict(session.link.counts - Counter(captures=sys.maxsize)),
+        "captured_again": {key: n for key, n in session.link.counts.items() if key != "captures"},
     }
 
 
-def accuracy(phase_noise_deg: float) -> dict[str, Any]:
-    """The accuracies of one `ota-linear` run on this bench."""
-    with tempfile.TemporaryDirectory() as folder:
-        run = hil.run(
-            "ota-linear",
-            two_radios(phase_noise_deg),
-            overrides={"experiment.controls": [], "experiment.digital": False},
-            out=Path(folder) / "run",
-            report=False,
-        )
-        return {**run["accuracy"], "test_samples": run["test_samples"]}
+def accuracies() -> dict[str, Any]:
+    """One `ota-linear` model's accuracy on its twin, and over the air at each phase noise."""
+    settings = {"experiment.controls": [], "experiment.digital": False}
+    bench = two_radios(1.0)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        hil.calibrate(bench, 600, overrides={"calibration.model": "affine"}, out=folder / "twin")
+        trained = hil.train("ota-linear", folder / "twin", overrides=settings, out=folder / "model")
+        plan = Plan.make("ota-linear", bench, settings, None, "cpu", folder / "twin", trained=True)
+        assert plan.twin is not None
+        models = untrained(plan, plan.twin)
+        models.load(trained.path)
+        system, channel = models.systems[MAIN], TwinChannel(plan.twin)
+        system.meet(channel)
+        outputs, targets = answer(system, channel, plan, slice(len(plan.task.test)))
+        runs = {
+            degrees: hil.infer(trained.path, two_radios(degrees), out=folder / f"air {degrees}")
+            for degrees in PHASE_NOISES_DEG
+        }
+        return {
+            "test_samples": len(targets),
+            "on_the_twin": float((outputs.argmax(1) == targets).double().mean()),
+            "over_the_air": {key: run["accuracy"]["over_the_air"] for key, run in runs.items()},
+        }
 
 
 def main(arguments: list[str] | None = None) -> int:
-    """Print the counts at each phase noise as JSON. The status is 1 if any burst was ruined."""
+    """Print the figures as JSON. The status is 1 if a burst was ruined, or a point was lost."""
     parser = argparse.ArgumentParser("python -m benchmarks.bursts", description=__doc__)
     parser.add_argument("--bursts", type=int, default=5000, help="over all phase noises")
     parser.add_argument("--accuracy", action="store_true")
     options, figures = parser.parse_args(arguments), {}
+    if options.accuracy:
+        print(json.dumps(found := accuracies(), indent=2))
+        return int(min(found["over_the_air"].values()) < found["on_the_twin"] - 0.01)
     if (each := options.bursts // len(PHASE_NOISES_DEG)) < _PATTERNS:
         parser.error(f"--bursts is at least {_PATTERNS * len(PHASE_NOISES_DEG)}")
     for degrees in PHASE_NOISES_DEG:
         figures[degrees] = send(each, degrees)
-        if options.accuracy:
-            figures[degrees]["accuracy"] = accuracy(degrees)
         print(degrees, figures[degrees], file=sys.stderr, flush=True)
     print(json.dumps(figures, indent=2))
     return int(any(found["ruined"] for found in figures.values()))
