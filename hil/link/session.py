@@ -71,8 +71,8 @@ class Session:
 
     @property
     def surprises(self) -> int:
-        """Rises whenever the reference jumps or goes unwatched, as when the room changes."""
-        return self._wander.surprises + self.bench.interruptions
+        """Rises whenever the reference jumps, as it does when the room changes."""
+        return self._wander.surprises
 
     @property
     def stray(self) -> float:

@@ -70,7 +70,7 @@ class Watch:
         self._reference = pattern_key(session.reference)
         self._codes: dict[bytes, Codes] = {}
         self._known: dict[bytes, Reading] = {}  # as of each pattern's last good check
-        self._surprises = session.surprises
+        self._surprises, self._interruptions = session.surprises, session.bench.interruptions
         self._quick: tuple[float, float, float] | None = None
         self._scatter = 0.0  # of the last look that found no change
         self._drift_per_s2 = 0.0  # the power that steady drift has been seen to add
@@ -79,8 +79,9 @@ class Watch:
 
     @property
     def surprised(self) -> bool:
-        """Whether the reference has jumped since the last check."""
-        return self._session.surprises != self._surprises
+        """Whether the reference has jumped since the last check, or the process was stopped."""
+        stopped = self._session.bench.interruptions != self._interruptions
+        return stopped or self._session.surprises != self._surprises
 
     def note(self, codes: Codes, reading: Reading) -> None:
         """Offer a probe. The first few patterns become the watched ones."""
@@ -94,7 +95,8 @@ class Watch:
         `repeats` are probes just taken of earlier patterns. If none is a watched one, some
         `patterns` are measured now. All are measured, twice, only if those few look wrong.
         """
-        jumped = self.surprised
+        jumped = self._session.surprises != self._surprises
+        self._interruptions = self._session.bench.interruptions
         fresh = {key: r for codes, r in repeats if (key := pattern_key(codes)) in self._known}
         change_db = None
         if self._known:

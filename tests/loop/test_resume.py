@@ -120,12 +120,13 @@ def test_instruments_carry_on_sounding_where_they_stopped(emulation, small_run, 
 
 
 def test_a_room_that_has_changed_is_sounded_afresh(mocker, tmp_path):
+    options = {"overrides": {"calibration.model": "affine"}, "out": tmp_path}
     stop_at(mocker, Journal, "append", 40)
     with Emulation(SMALL_BENCH) as before, pytest.raises(KeyboardInterrupt):
-        hil.calibrate(before.document, 100, out=tmp_path)
+        hil.calibrate(before.document, 100, **options)
     moved = {"simulation.room.moved_scatterers": 4}
     with Emulation(SMALL_BENCH, moved) as after:
-        resumed = hil.calibrate(after.document, 100, out=tmp_path, resume=True)
+        resumed = hil.calibrate(after.document, 100, **options, resume=True)
     probes = Measurements.load(tmp_path / "measurements.h5")
     (change,) = probes.provenance["room_changes"]
     assert len(read_journal(tmp_path / change["file"])) == 39
