@@ -79,7 +79,9 @@ def residual(sent: Tensor, received: Tensor) -> tuple[float, int]:
 
     Both are `[blocks, uses, tones, ports]`. Each block and tone has a least-squares channel.
     """
-    sent, received = (x.detach().cpu().cdouble().transpose(1, 2) for x in (sent, received))
+    sent, received = (
+        x.detach().to("cpu", torch.complex128).transpose(1, 2) for x in (sent, received)
+    )
     basis, values, _ = torch.linalg.svd(sent, full_matrices=False)
     spanned = values > _RANK_TOLERANCE * values[..., :1]
     basis = basis * spanned[..., None, :]
