@@ -96,5 +96,5 @@ def test_a_penalised_power_waits_for_networks_that_are_slow_to_learn(targets):
     system, channel = plan.new_system(plan.layout), Slow(plan.fading("training"))
     system.prepare(channel)
     effort = train_on_model(system, channel, plan.task.train, plan.experiment.file.training)
-    assert channel.sent_db[-1][0] > -10
+    assert min(mean_db for mean_db, _ in channel.sent_db) > -10
     assert effort.loss[-1] < 0.8 * effort.loss[30]
