@@ -28,7 +28,10 @@ _BASE: dict[str, Any] = {
     "surfaces": {"ris": {"driver": "sim", "rows": 6, "cols": 6, "bits": 2}},
     "radios": {"sdr": {"driver": "sim"}},
     # The radio's leakage and carrier offset are the default ones. The drift is ten times it.
-    "simulation": {"room": {"drift_deg_per_min": 10, "max_age_s": 0, "clusters": 2}},
+    "simulation": {
+        "room": {"drift_deg_per_min": 10, "max_age_s": 0, "clusters": 2},
+        "surface": {"coupling_norm": 0},  # it costs time, and no driver can tell
+    },
 }
 _PANEL = {"surfaces.ris.rows": 16, "surfaces.ris.cols": 16, "surfaces.ris.bits": 1}
 _TWO_RX = {"antennas.rx_m": [[0.7, 0.4, 0.1], [0.7, 0.1, -0.2]]}

@@ -187,7 +187,8 @@ def summary(outcomes: list[Outcome]) -> str:
     ]
     for o in outcomes:
         if o.failures:
-            lines.append(f"Failed: seed {o.seed} ({o.rig}): {', '.join(o.failures)}")
+            verdicts = ", ".join(o.failures) + f" (off by {o.worst:.2f})" * o.wrong
+            lines.append(f"Failed: seed {o.seed} ({o.rig}): {verdicts}")
     return "\n".join(lines)
 
 
