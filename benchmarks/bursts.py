@@ -14,16 +14,16 @@ from typing import Any
 import numpy as np
 
 import hil
-from drivers.layout import take
-from drivers.seeds import complex_normal, stream
 from hil.channels.models import TwinChannel
+from hil.common.layout import take
+from hil.common.seeds import complex_normal, stream
 from hil.config import Document
 from hil.link.radio import RadioLink
 from hil.link.session import Session, Shot
+from hil.loop.models import MAIN
 from hil.loop.plan import Plan
 from hil.loop.scoring import answer
 from hil.loop.training import untrained
-from hil.runs.models import MAIN
 
 PHASE_NOISES_DEG = (0.0, 1.0, 2.0, 3.0)
 RUINED_DB = -15.0  # error over signal; 3 degrees of phase noise give -26 dB, and a slip 0 dB

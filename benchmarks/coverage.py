@@ -10,8 +10,8 @@ from functools import partial
 import numpy as np
 from scipy.special import expit, ndtr
 
-from hil import intervals
-from hil.intervals import Interval
+from hil.common import intervals
+from hil.common.intervals import Interval
 
 TARGET = (0.92, 0.98)
 # Simulates one test, and gives its interval and the true figure.

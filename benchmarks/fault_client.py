@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 
 from benchmarks.fault_rigs import LEASE_S
-from drivers.errors import MetahilError
-from drivers.signals import Terminated
 from hil.bench import Bench
+from hil.common.errors import MetahilError
+from hil.common.signals import Terminated
 from hil.config import Document
 from hil.node import Node
 from hil.sounding.probes import sound

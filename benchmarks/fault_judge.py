@@ -4,8 +4,8 @@ import time
 
 import numpy as np
 
-from drivers.seeds import stream
 from hil.bench import Bench
+from hil.common.seeds import stream
 from hil.emulate import Emulation
 
 PROBES = 24

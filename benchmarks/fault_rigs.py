@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from drivers.instruments.dialects import DIALECTS
-from drivers.seeds import stream
 from hil.bench.file import DEVICE_TABLES
+from hil.common.seeds import stream
 from hil.config import Document
+from hil.drivers.instruments.dialects import DIALECTS
 
 LEASE_S = 1.0
 _FAULTS_PER_RUN = 3

@@ -8,9 +8,9 @@ import pyvisa_py  # noqa: F401
 import serial  # noqa: F401
 
 from benchmarks.fault_rigs import bench_of
-from drivers import registry
 from hil.bench import Bench
 from hil.bench.file import DEVICE_TABLES
+from hil.drivers import registry
 from hil.sounding.probes import sound
 
 for _kind in DEVICE_TABLES:

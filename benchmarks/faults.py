@@ -26,7 +26,7 @@ from typing import Any
 from benchmarks import fault_client
 from benchmarks.fault_judge import PROBES, TOLERANCE, Judge
 from benchmarks.fault_rigs import LEASE_S, RIGS, Signal, bench_of, impatient, plan_of
-from calibration.journal import read_journal
+from hil.calibration.journal import read_journal
 from hil.emulate import Emulation
 
 DEADLINE_S = 90.0

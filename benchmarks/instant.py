@@ -8,12 +8,12 @@ from unittest.mock import patch
 
 import numpy as np
 
-from drivers import registry
-from drivers.contracts import Context
-from drivers.settings import Settings
-from drivers.specs import AnalyzerSpec, SurfaceSettings
 from hil.bench import Bench
+from hil.common.settings import Settings
 from hil.config import Document
+from hil.drivers import registry
+from hil.drivers.contracts import Context
+from hil.drivers.specs import AnalyzerSpec, SurfaceSettings
 
 SIDE = 22
 TONES = 64

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-import calibration
-from drivers.cells import ideal_table
-from drivers.layout import Layout
-from drivers.progress import quietly
-from drivers.seeds import complex_normal, stream
-from drivers.specs import SurfaceSpec
+from hil import calibration
+from hil.common.cells import ideal_table
+from hil.common.geometry import SurfaceSpec
+from hil.common.layout import Layout
+from hil.common.progress import quietly
+from hil.common.seeds import complex_normal, stream
 
 # Patterns, cells on a side, and bits a cell. Their number is coprime with that of the kinds.
 SIZES = (

@@ -8,7 +8,7 @@ import torchoptics
 from torch import Tensor, nn
 from torchoptics.elements import PhaseModulator
 
-from drivers.specs import SurfaceSpec
+from hil.common.geometry import SurfaceSpec
 
 
 @contextmanager

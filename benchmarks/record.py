@@ -21,8 +21,8 @@ from qcodes.parameters import Parameter
 
 from benchmarks.instant import AIR, SIDE, TONES, instant_bench
 from benchmarks.timing import disagreement
-from calibration.journal import Journal, read_journal
-from drivers.errors import RunError
+from hil.calibration.journal import Journal, read_journal
+from hil.common.errors import RunError
 from hil.sounding.probes import Prober, sound
 
 # Seconds taken, then the codes and the responses as they are read back from the file.

@@ -17,8 +17,8 @@ from typing import Any
 import numpy as np
 
 import hil
-from calibration.fitting.scoring import noise_floor_db
-from drivers.errors import RunError
+from hil.calibration.fitting.scoring import noise_floor_db
+from hil.common.errors import RunError
 
 # A pattern and its "#OK" are 72 bytes of 10 bits at 115,200 baud, and the board takes 70 us.
 LINE_LIMIT_HZ = 158.0

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from benchmarks.optics import PeerStack
 from benchmarks.timing import disagreement, in_turns
-from calibration.stack import Stack
-from drivers.cells import ideal_table
-from drivers.specs import SurfaceSpec
+from hil.calibration.stack import Stack
 from hil.channels.seam import through
+from hil.common.cells import ideal_table
+from hil.common.geometry import SurfaceSpec
 
 WAVELENGTH_M = 0.01
 _PORTS = 4

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
-from drivers.errors import RunError
+from hil.common.errors import RunError
 
 _TURN_S = 0.1
 

@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING
 
-from drivers.lazy import exports
+from hil.common.lazy import exports
 
 if TYPE_CHECKING:
-    from calibration.fitting.fit import fit
-    from calibration.measurements import Measurements
-    from calibration.twin import Twin, load_twin
+    from hil.calibration.fitting.fit import fit
+    from hil.calibration.measurements import Measurements
+    from hil.calibration.twin import Twin, load_twin
 
 __all__ = ["Measurements", "Twin", "fit", "load_twin"]
 __getattr__ = exports(

@@ -15,10 +15,10 @@ from typing import Any, BinaryIO, Self
 
 import numpy as np
 
-from calibration.measurements import Measurements
-from drivers.errors import InputError
-from drivers.layout import Codes, Layout
-from drivers.stored import check_header, header, write_new, write_whole
+from hil.calibration.measurements import Measurements
+from hil.common.errors import InputError
+from hil.common.layout import Codes, Layout
+from hil.common.stored import check_header, header, write_new, write_whole
 
 FILE_NAME = "measurements.journal"
 _SYNC_EVERY_S = 0.1

@@ -10,10 +10,10 @@ from typing import Any, Literal
 import h5py
 import numpy as np
 
-from drivers.errors import InputError
-from drivers.layout import Codes, CodesLike, Layout, count, take
-from drivers.progress import log
-from drivers.stored import check_header, header, write_new
+from hil.common.errors import InputError
+from hil.common.layout import Codes, CodesLike, Layout, count, take
+from hil.common.progress import log
+from hil.common.stored import check_header, header, write_new
 
 # What is known of the phase: all of it; all but one angle for each capture, or for each of its
 # tones; or none of it, in which case a response is the square root of a power.

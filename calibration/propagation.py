@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn.functional import pad
 
-from drivers.specs import SurfaceSpec
+from hil.common.geometry import SurfaceSpec
 
 # Measured on a CPU, forward and backward, with 4 and with 192 fields.
 DENSE_UP_TO_CELLS = 144

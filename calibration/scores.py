@@ -4,16 +4,17 @@ from typing import Any
 
 from pydantic import Field
 
-from calibration.fitting.scoring import decibels, magnitudes_only, nmse_db, varying_power
-from calibration.fitting.significance import (
+from hil.calibration.fitting.scoring import magnitudes_only, nmse_db, varying_power
+from hil.calibration.fitting.significance import (
     SIGNIFICANCE_LEVEL,
     independent_values,
     pitman_morgan,
 )
-from calibration.measurements import Measurements
-from calibration.models import Model
-from drivers.layout import Layout
-from drivers.settings import Settings
+from hil.calibration.measurements import Measurements
+from hil.calibration.models import Model
+from hil.common.layout import Layout
+from hil.common.settings import Settings
+from hil.common.units import decibels
 
 _NOISY_DB = -6.0
 _PROMISING_DB = -3.0

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from calibration.propagation import Operator, fixed_convolution, passive_kernel
-from calibration.states import SurfaceState
-from drivers.specs import SurfaceSpec
+from hil.calibration.propagation import Operator, fixed_convolution, passive_kernel
+from hil.calibration.states import SurfaceState
+from hil.common.geometry import SurfaceSpec
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from drivers.errors import InputError
-from drivers.layout import Codes, Layout
-from drivers.specs import SurfaceSpec
+from hil.common.errors import InputError
+from hil.common.geometry import SurfaceSpec
+from hil.common.layout import Codes, Layout
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from drivers.errors import InputError
-from drivers.stored import check_header, header, write_new, write_whole
+from hil.common.errors import InputError
+from hil.common.stored import check_header, header, write_new, write_whole
 
 
 def save_tensors(

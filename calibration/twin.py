@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from calibration import models
-from calibration.measurements import Measurements, Phase
-from calibration.scores import Scores, from_version_1, refusal, varying_share
-from calibration.tensors import load_tensors, save_tensors
-from drivers.errors import InputError, RunError
-from drivers.layout import Codes, CodesLike, Layout
-from drivers.stored import RECALIBRATION, TWIN_FILE
+from hil.calibration import models
+from hil.calibration.measurements import Measurements, Phase
+from hil.calibration.scores import Scores, from_version_1, refusal, varying_share
+from hil.calibration.tensors import load_tensors, save_tensors
+from hil.common.errors import InputError, RunError
+from hil.common.layout import Codes, CodesLike, Layout
+from hil.common.stored import RECALIBRATION, TWIN_FILE
 
 __all__ = ["FILE_NAME", "Scores", "Twin", "latest", "load_twin"]
 

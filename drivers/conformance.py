@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from drivers.contracts import Analyzer, Checks, Emitter, Radio, Stages, Surface, Switch
-from drivers.errors import DeviceError, InputError
-from drivers.seeds import stream
+from hil.common.errors import DeviceError, InputError
+from hil.common.seeds import stream
+from hil.drivers.contracts import Analyzer, Checks, Emitter, Radio, Stages, Surface, Switch
 
 _TONE_AMPLITUDE = 0.25
 _TONE_SAMPLES = 4096

@@ -14,8 +14,9 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from drivers.errors import InputError
-from drivers.specs import AnalyzerSpec, Antennas, RadioSpec, SurfaceSpec, SwitchSpec
+from hil.common.errors import InputError
+from hil.common.geometry import Antennas, SurfaceSpec
+from hil.drivers.specs import AnalyzerSpec, RadioSpec, SwitchSpec
 
 # Codes by surface name and offsets from the carrier `[f]` in Hz, to a response `[f, rx, tx]`.
 Room = Callable[[Mapping[str, np.ndarray], np.ndarray], np.ndarray]

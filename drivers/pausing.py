@@ -12,8 +12,8 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
-from drivers.contracts import Device, Emitter
-from drivers.signals import handling_stops, postponing_stops
+from hil.common.signals import handling_stops, postponing_stops
+from hil.drivers.contracts import Device, Emitter
 
 _OFF_THE_AIR = ("open", "close", "mute", "transmit")  # each ends what `transmit` last began
 

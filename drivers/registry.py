@@ -5,9 +5,9 @@ from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
-from drivers.contracts import Context
-from drivers.errors import InputError, unknown
-from drivers.settings import Settings, lowered, naming, parse
+from hil.common.errors import InputError, unknown
+from hil.common.settings import Settings, lowered, naming, parse
+from hil.drivers.contracts import Context
 
 GROUP = "metahil.drivers"
 SIMULATED = "sim"

@@ -4,7 +4,7 @@ import contextlib
 import socket
 import time
 
-from drivers.signals import deferring_signals
+from hil.common.signals import deferring_signals
 
 
 def hang_up(connection: socket.socket, wait_s: float) -> None:

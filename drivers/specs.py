@@ -1,110 +1,22 @@
-"""What a lab knows of its bench without measuring it: shapes, ports and nominal geometry."""
+"""The settings and the ports that every driver of one kind has."""
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
 
-import numpy as np
-from numpy.typing import ArrayLike
-from pydantic import Field, NonNegativeInt, PositiveFloat, field_validator, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat
 
-from drivers.cells import MAX_BITS, CellTable, ideal_table, read_cell_table
-from drivers.errors import InputError
-from drivers.settings import PathText, Settings, parse
-
-SPEED_OF_LIGHT_M_S = 299_792_458.0
-MAX_SIDE = 512
-MAX_LAYERS = 16
-MAX_PORTS = 256
-
-Coordinate = Annotated[float, Field(ge=-1e4, le=1e4)]
-Point = tuple[Coordinate, Coordinate, Coordinate]
-Routes = tuple[tuple[str, ...], ...]
-Side = Literal["tx", "rx"]
-
-
-class SurfaceSpec(Settings):
-    """A reflecting surface (one layer) or a stack that waves pass through, first layer first.
-
-    At `azimuth_deg` 0 the surface's normal is +x, and z is up. A stack's layers follow one another
-    along the normal. Seen from where the normal points, row 0 is at the top and column 0 at left.
-    """
-
-    layers: int = Field(1, ge=1, le=MAX_LAYERS)
-    rows: int = Field(ge=1, le=MAX_SIDE)
-    cols: int = Field(ge=1, le=MAX_SIDE)
-    table: CellTable = Field(min_length=2, max_length=2**MAX_BITS)
-    pitch_m: tuple[PositiveFloat, PositiveFloat]  # between rows, between columns
-    gap_m: PositiveFloat | None = None
-    position_m: Point = (0.0, 0.0, 0.0)
-    azimuth_deg: float = 0.0
-
-    @model_validator(mode="after")
-    def _stack_has_gap(self) -> Self:
-        if self.layers > 1 and self.gap_m is None:
-            raise InputError("a stack needs gap_m, the distance between its layers")
-        return self
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        """`(layers, rows, cols)`."""
-        return self.layers, self.rows, self.cols
-
-    @property
-    def cells(self) -> int:
-        """Cells in one layer."""
-        return self.rows * self.cols
-
-    @property
-    def levels(self) -> int:
-        """Codes that a cell takes."""
-        return len(self.table)
-
-    def axes(self) -> np.ndarray:
-        """Unit vectors `[3, 3]`: the normal, along a row, and down a column."""
-        cos, sin = np.cos(np.deg2rad(self.azimuth_deg)), np.sin(np.deg2rad(self.azimuth_deg))
-        return np.array([[cos, sin, 0.0], [-sin, cos, 0.0], [0.0, 0.0, -1.0]])
-
-    def positions_m(self) -> np.ndarray:
-        """Nominal cell centres `[layers, cells, 3]`, row by row."""
-        layer, row, col = np.indices(self.shape).reshape(3, self.layers, self.cells)
-        local = [
-            layer * (self.gap_m or 0.0),
-            (col - (self.cols - 1) / 2) * self.pitch_m[1],
-            (row - (self.rows - 1) / 2) * self.pitch_m[0],
-        ]
-        return np.array(self.position_m) + np.stack(local, axis=-1) @ self.axes()
-
-    def checked(self, codes: ArrayLike, *, batch: bool = False) -> np.ndarray:
-        """`codes` as uint8 `[layers, rows, cols]`, or `[n, layers, rows, cols]` for a batch.
-
-        The layer axis of a one-layer surface may be left out. Nothing is clipped or rounded.
-        """
-        try:
-            array = np.asarray(codes)
-        except ValueError as error:
-            raise InputError("codes must be a rectangular array") from error
-        plain = not batch and array.dtype == np.uint8 and array.shape == self.shape
-        if plain and array.item(array.argmax()) < self.levels:  # quicker than max, for each probe
-            return array.copy()
-        lead = array.shape[: int(batch)]
-        if self.layers == 1 and array.shape[len(lead) :] == self.shape[1:]:
-            array = array.reshape(*lead, *self.shape)
-        if array.shape[len(lead) :] != self.shape:
-            wanted = ", ".join(map(str, ("n", *self.shape)[1 - batch :]))
-            raise InputError(f"codes must have shape [{wanted}], not {list(array.shape)}")
-        if array.dtype.kind not in "biuf":
-            raise InputError(f"codes must be integers, not {array.dtype}")
-        wrong = (array < 0) | (array >= self.levels)
-        if array.dtype.kind == "f":
-            wrong |= array != np.round(array)
-        if wrong.any():
-            place = np.argwhere(wrong)[0].tolist()
-            raise InputError(
-                f"code {array[tuple(place)]} at {place} is not an integer "
-                f"from 0 to {self.levels - 1}"
-            )
-        return array.astype(np.uint8)
+from hil.common.cells import MAX_BITS, ideal_table, read_cell_table
+from hil.common.errors import InputError
+from hil.common.geometry import (
+    MAX_LAYERS,
+    MAX_PORTS,
+    MAX_SIDE,
+    Point,
+    Side,
+    SurfaceSpec,
+)
+from hil.common.settings import PathText, Settings, parse
+from hil.common.units import SPEED_OF_LIGHT_M_S
 
 
 class SurfaceSettings(Settings):
@@ -169,36 +81,3 @@ def antennas_by_channel(side: Side, channels: int, switches: Iterable[SwitchSpec
                 raise InputError(f"{side} channel {switch.channel} is absent or has two switches")
             fan[switch.channel] = switch.ports
     return [range(sum(fan[:index]), sum(fan[: index + 1])) for index in range(channels)]
-
-
-class Array(Settings):
-    """Evenly spaced antennas: `rows` lines of `count`, numbered line by line."""
-
-    centre_m: Point
-    count: int = Field(ge=1, le=MAX_PORTS)
-    step_m: Point
-    rows: int = Field(1, ge=1, le=MAX_PORTS)
-    row_step_m: Point | None = None
-
-    def points_m(self) -> list[list[float]]:
-        if self.rows > 1 and self.row_step_m is None:
-            raise InputError("several rows of antennas need row_step_m")
-        places = np.indices((self.rows, self.count)).reshape(2, -1).T.astype(float)
-        steps_m = np.array([self.row_step_m or (0.0, 0.0, 0.0), self.step_m])
-        return list((self.centre_m + (places - places.mean(0)) @ steps_m).round(9).tolist())
-
-
-class Antennas(Settings):
-    """Where the antennas nominally stand. A simulated room and the nominal model need this."""
-
-    tx_m: tuple[Point, ...] = Field((), max_length=MAX_PORTS)
-    rx_m: tuple[Point, ...] = Field((), max_length=MAX_PORTS)
-    gain_dbi: float = Field(10.0, ge=-60, le=60)
-    # The radio's last receive channel is cabled to its first transmit channel, not to an antenna.
-    reference_channel: bool = False
-    routes: Routes = ()  # each names surfaces in series, from the transmitter
-
-    @field_validator("tx_m", "rx_m", mode="before")
-    @classmethod
-    def _spelled_out(cls, points: Any) -> Any:
-        return parse(Array, points, "array").points_m() if isinstance(points, dict) else points

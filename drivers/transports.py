@@ -14,12 +14,12 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, PositiveInt, model_validator
 
-from drivers.errors import DeviceError, InputError
-from drivers.retries import RETRIES, Retries
-from drivers.settings import Settings, parse
-from drivers.signals import deferring_signals
-from drivers.sockets import hang_up
-from drivers.visa import (
+from hil.common.errors import DeviceError, InputError
+from hil.common.settings import Settings, parse
+from hil.common.signals import deferring_signals
+from hil.drivers.retries import RETRIES, Retries
+from hil.drivers.sockets import hang_up
+from hil.drivers.visa import (
     QUIET_S,
     VisaConnection,
     VisaSettings,

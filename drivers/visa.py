@@ -9,9 +9,9 @@ from typing import Any
 
 from pydantic import Field, field_validator
 
-from drivers.errors import DeviceError, InputError
-from drivers.settings import Settings
-from drivers.sockets import hang_up
+from hil.common.errors import DeviceError, InputError
+from hil.common.settings import Settings
+from hil.drivers.sockets import hang_up
 
 MAX_REPLY_BYTES = 2**24
 QUIET_S = 0.05  # a line that is silent for this long has nothing more to say

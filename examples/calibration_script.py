@@ -4,8 +4,8 @@ import sys
 
 import numpy as np
 
-import calibration
 import hil
+from hil import calibration
 
 rng = np.random.default_rng(0)
 

@@ -2,8 +2,8 @@
 
 import sys
 
-import calibration
 import hil
+from hil import calibration
 
 experiment, bench = sys.argv[1:] or ("minn-digits", "sim-stack")
 

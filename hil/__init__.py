@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from drivers.lazy import exports
+from hil.common.lazy import exports
 
 if TYPE_CHECKING:
     from hil.bench import Bench

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from drivers.errors import InputError, unknown
-from drivers.settings import BACKSLASHES, lowered
+from hil.common.errors import InputError, unknown
+from hil.common.settings import BACKSLASHES, lowered
 
 PRESETS = Path(__file__).parent / "presets"
 PRESET_FOLDERS = {"bench": "benches", "experiment": "experiments", "study": "studies"}

@@ -13,22 +13,23 @@ from typing import Any, Self
 import numpy as np
 import tomli_w
 
-from drivers import registry
-from drivers.contracts import Context, WallClock
-from drivers.errors import DeviceError, InputError, unknown
-from drivers.layout import Layout
-from drivers.settings import naming, parse
-from drivers.specs import Antennas, SurfaceSettings, SurfaceSpec
-from drivers.surfaces import opensourceris
 from hil import config
 from hil.bench import Bench
 from hil.bench.file import DEVICE_TABLES, BenchFile
 from hil.bench.rehearsal import twin_room
-from sim_backends.emulators.base import ADDRESS_KEYS, settings_like
-from sim_backends.surface import SimSurface
-from sim_backends.world import World
+from hil.common.errors import DeviceError, InputError, unknown
+from hil.common.geometry import Antennas, SurfaceSpec
+from hil.common.layout import Layout
+from hil.common.settings import naming, parse
+from hil.drivers import registry
+from hil.drivers.contracts import Context, WallClock
+from hil.drivers.specs import SurfaceSettings
+from hil.drivers.surfaces import opensourceris
+from hil.sim_backends.emulators.base import ADDRESS_KEYS, settings_like
+from hil.sim_backends.surface import SimSurface
+from hil.sim_backends.world import World
 
-# By kind and real driver: the class in `sim_backends.emulators` that answers it.
+# By kind and real driver: the class in `hil.sim_backends.emulators` that answers it.
 EMULATORS = {
     "surface": {
         "opensourceris": "opensourceris:OpenSourceRisEmulator",
@@ -143,7 +144,7 @@ class Emulation:
         if driver not in EMULATORS[kind]:
             problem = unknown(f"{kind} emulator", driver, EMULATORS[kind])
             raise InputError(f"{source}: {name}: {problem}")
-        emulator = pkgutil.resolve_name(f"sim_backends.emulators.{EMULATORS[kind][driver]}")
+        emulator = pkgutil.resolve_name(f"hil.sim_backends.emulators.{EMULATORS[kind][driver]}")
         real = {} if simulated else table
         settings = settings_like(emulator.Settings, real, options, source, place)
         try:

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from calibration.formats import read_measurements
-from calibration.formats.exported import require_empty, write_touchstone
-from calibration.formats.iq import IqWriter
-from calibration.formats.patterns import format_pattern
-from calibration.measurements import Measurements
-from drivers import registry
-from drivers.contracts import Capture, Radio
-from drivers.errors import DeviceError, InputError
-from drivers.layout import Codes, CodesLike, count, take
-from drivers.progress import log, progress
 from hil.bench import Bench
+from hil.calibration.formats import read_measurements
+from hil.calibration.formats.exported import require_empty, write_touchstone
+from hil.calibration.formats.iq import IqWriter
+from hil.calibration.formats.patterns import format_pattern
+from hil.calibration.measurements import Measurements
+from hil.common.errors import DeviceError, InputError
+from hil.common.layout import Codes, CodesLike, count, take
+from hil.common.progress import log, progress
+from hil.drivers import registry
+from hil.drivers.contracts import Capture, Radio
 from hil.link import sync
 from hil.link.frame import Frame
 

@@ -10,22 +10,22 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
-from drivers import registry
-from drivers.contracts import Context, Emitter
-from drivers.errors import InputError, unknown
-from drivers.pausing import silent_while_stopped
-from drivers.remote.endpoint import Endpoint
-from drivers.remote.keys import NodeKeys, read_keys
-from drivers.remote.served import Served
-from drivers.remote.server import Server
-from drivers.remote.shapes import keys_of
-from drivers.settings import parse
-from drivers.signals import deferring_signals, exiting_on_termination, handling_stops
 from hil import config
 from hil.bench import Bench
 from hil.bench.file import DEVICE_TABLES, BenchFile
 from hil.bench.lock import owning
 from hil.bench.rehearsal import twin_room
+from hil.common.errors import InputError, unknown
+from hil.common.settings import parse
+from hil.common.signals import deferring_signals, exiting_on_termination, handling_stops
+from hil.drivers import registry
+from hil.drivers.contracts import Context, Emitter
+from hil.drivers.pausing import silent_while_stopped
+from hil.drivers.remote.endpoint import Endpoint
+from hil.drivers.remote.keys import NodeKeys, read_keys
+from hil.drivers.remote.served import Served
+from hil.drivers.remote.server import Server
+from hil.drivers.remote.shapes import keys_of
 
 ADDRESS = "127.0.0.1:5730"
 LEASE_S = 3.0

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from drivers.settings import parse
 from hil import config
 from hil.bench import Bench
 from hil.bench.file import BenchFile
+from hil.common.settings import parse
 from hil.emulate import Emulation
 
 DEFAULT_BENCH = "sim-ris"

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from drivers.contracts import Context
-from drivers.seeds import complex_normal
-from drivers.specs import AnalyzerSpec
-from sim_backends.world import SimDevice
+from hil.common.seeds import complex_normal
+from hil.drivers.contracts import Context
+from hil.drivers.specs import AnalyzerSpec
+from hil.sim_backends.world import SimDevice
 
 
 class SimAnalyzer(SimDevice):

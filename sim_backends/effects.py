@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
-from drivers.settings import PathText, Settings
+from hil.common.settings import PathText, Settings
 
 # Wide enough to turn an effect off or make it ruinous, and narrow enough to stay finite.
 Level = Annotated[float, Field(ge=-400, le=200)]  # dB

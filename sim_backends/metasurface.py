@@ -4,10 +4,11 @@ import math
 
 import numpy as np
 
-from drivers.errors import InputError
-from drivers.seeds import complex_normal, stream
-from drivers.specs import SPEED_OF_LIGHT_M_S, SurfaceSpec
-from sim_backends.effects import SurfaceEffects
+from hil.common.errors import InputError
+from hil.common.geometry import SurfaceSpec
+from hil.common.seeds import complex_normal, stream
+from hil.common.units import SPEED_OF_LIGHT_M_S
+from hil.sim_backends.effects import SurfaceEffects
 
 MAX_CELLS = 1600  # in a layer; the matrices here are dense
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from drivers.seeds import complex_normal, stream
-from drivers.specs import SPEED_OF_LIGHT_M_S
-from sim_backends.effects import RoomEffects
+from hil.common.seeds import complex_normal, stream
+from hil.common.units import SPEED_OF_LIGHT_M_S
+from hil.sim_backends.effects import RoomEffects
 
 _MAX_DECAYS = 4.0  # later rays are too weak to matter
 

@@ -8,13 +8,14 @@ import numpy as np
 from pydantic import Field
 from scipy.signal import lfilter
 
-from drivers.contracts import Capture, Context, checked_samples
-from drivers.errors import InputError
-from drivers.seeds import complex_normal
-from drivers.settings import Settings
-from drivers.specs import MAX_PORTS, RadioSpec
-from sim_backends import band
-from sim_backends.world import SimDevice
+from hil.common.errors import InputError
+from hil.common.geometry import MAX_PORTS
+from hil.common.seeds import complex_normal
+from hil.common.settings import Settings
+from hil.drivers.contracts import Capture, Context, checked_samples
+from hil.drivers.specs import RadioSpec
+from hil.sim_backends import band
+from hil.sim_backends.world import SimDevice
 
 TX_FULL_SCALE_DBM = 7.0  # at 0 dB of gain
 RX_FULL_SCALE_DBM = 0.0

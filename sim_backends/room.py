@@ -6,15 +6,16 @@ from itertools import pairwise
 
 import numpy as np
 
-from drivers.cells import read_cell_table
-from drivers.contracts import Context
-from drivers.errors import InputError
-from drivers.routes import routes_of
-from drivers.seeds import stream
-from drivers.specs import SPEED_OF_LIGHT_M_S, SurfaceSpec
-from sim_backends.effects import Effects
-from sim_backends.metasurface import Metasurface
-from sim_backends.paths import Hop
+from hil.common.cells import read_cell_table
+from hil.common.errors import InputError
+from hil.common.geometry import SurfaceSpec
+from hil.common.routes import routes_of
+from hil.common.seeds import stream
+from hil.common.units import SPEED_OF_LIGHT_M_S
+from hil.drivers.contracts import Context
+from hil.sim_backends.effects import Effects
+from hil.sim_backends.metasurface import Metasurface
+from hil.sim_backends.paths import Hop
 
 
 class PhysicalRoom:

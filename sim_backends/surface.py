@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from drivers.contracts import Context
-from drivers.specs import SurfaceSettings
-from sim_backends.metasurface import check_size
-from sim_backends.room import true_table
-from sim_backends.world import SimDevice
+from hil.drivers.contracts import Context
+from hil.drivers.specs import SurfaceSettings
+from hil.sim_backends.metasurface import check_size
+from hil.sim_backends.room import true_table
+from hil.sim_backends.world import SimDevice
 
 
 class SimSurface(SimDevice):

@@ -1,9 +1,9 @@
 """The simulated RF switch."""
 
-from drivers.contracts import Context
-from drivers.errors import InputError
-from drivers.specs import SwitchSpec
-from sim_backends.world import SimDevice
+from hil.common.errors import InputError
+from hil.drivers.contracts import Context
+from hil.drivers.specs import SwitchSpec
+from hil.sim_backends.world import SimDevice
 
 _SWITCHING_S = 0.001
 

@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from drivers.contracts import Clock, Context
-from drivers.errors import DeviceError, InputError
-from drivers.seeds import stream
-from drivers.specs import Side, SurfaceSpec, SwitchSpec, antennas_by_channel
-from sim_backends.effects import Effects
-from sim_backends.room import PhysicalRoom
+from hil.common.errors import DeviceError, InputError
+from hil.common.geometry import Side, SurfaceSpec
+from hil.common.seeds import stream
+from hil.drivers.contracts import Clock, Context
+from hil.drivers.specs import SwitchSpec, antennas_by_channel
+from hil.sim_backends.effects import Effects
+from hil.sim_backends.room import PhysicalRoom
 
 if TYPE_CHECKING:
-    from sim_backends.radio import SimRadio
+    from hil.sim_backends.radio import SimRadio
 
 _LENT_ROOM_DELAY_S = 1e-6
 _FORESIGHT_S = 0.005

@@ -3,10 +3,10 @@
 import pytest
 
 import hil
-from drivers.errors import InputError
 from hil import config
 from hil.bench import Bench
-from hil.experiment import Experiment, split_overrides
+from hil.common.errors import InputError
+from hil.loop.experiment import Experiment, split_overrides
 from hil.loop.plan import Plan
 from hil.studies.file import Grid
 from hil.systems.idle import refuse_idle

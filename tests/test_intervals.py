@@ -6,8 +6,8 @@ import torch
 from scipy import stats
 
 from benchmarks.coverage import CASES, coverage
-from hil import intervals
-from hil.systems.tally import Accuracy
+from hil.common import intervals
+from hil.training.tally import Accuracy
 
 QUICK = [
     "accuracy, 360 samples",

@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-import calibration
 import hil
-from calibration.fitting.scoring import nmse_db
-from drivers.seeds import stream
-from hil import config
+from hil import calibration, config
+from hil.calibration.fitting.scoring import nmse_db
+from hil.common.seeds import stream
 from hil.sounding.campaign import CalibrationSettings, sound_to_floor
 
 Row = dict[str, Any]

@@ -13,10 +13,10 @@ from torch import Tensor
 
 import hil
 from benchmarks.claims.fits import Claim, Row
-from calibration import load_twin
-from calibration.states import States, codes_of
-from drivers.layout import take
-from drivers.seeds import stream
+from hil.calibration import load_twin
+from hil.calibration.states import States, codes_of
+from hil.common.layout import take
+from hil.common.seeds import stream
 from hil.loop.plan import Plan
 from hil.loop.scoring import score
 from hil.training import discrete

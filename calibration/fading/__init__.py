@@ -1,5 +1,5 @@
 """Statistical channels to and from ideal surfaces, with a fade for each block."""
 
-from calibration.fading.settings import FadingSettings
+from hil.calibration.fading.settings import FadingSettings
 
 __all__ = ["FadingSettings"]

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from calibration.fading.links import Fades, Links
-from calibration.models.nominal import line_of_sight
-from drivers.errors import InputError
-from drivers.layout import Layout
-from drivers.seeds import stream
-from drivers.specs import Point, SurfaceSpec
+from hil.calibration.fading.links import Fades, Links
+from hil.calibration.models.nominal import line_of_sight
+from hil.common.errors import InputError
+from hil.common.geometry import Point, SurfaceSpec
+from hil.common.layout import Layout
+from hil.common.seeds import stream
 
 NO_SIGHT_DB = -100.0
 _NEAREST = 0.25  # of its nominal length: a moving receiver's path gains no more past this

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 
-from calibration.stack import Stack
-from calibration.states import States, states_of
-from drivers.errors import InputError
-from drivers.layout import Layout
-from drivers.seeds import stream
+from hil.calibration.stack import Stack
+from hil.calibration.states import States, states_of
+from hil.common.errors import InputError
+from hil.common.layout import Layout
+from hil.common.seeds import stream
 
 MAX_FIELD_VALUES = 2**27  # in one training step: 1 GiB, before the gradients
 _FIELD_VALUES_AT_ONCE = 2**22  # without gradients

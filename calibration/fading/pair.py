@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from calibration.models.nominal import between
-from calibration.stack import Stack
-from calibration.states import States, states_of
-from drivers.errors import InputError
-from drivers.layout import Layout
-from drivers.seeds import derive, stream
-from drivers.specs import SurfaceSpec
+from hil.calibration.models.nominal import between
+from hil.calibration.stack import Stack
+from hil.calibration.states import States, states_of
+from hil.common.errors import InputError
+from hil.common.geometry import SurfaceSpec
+from hil.common.layout import Layout
+from hil.common.seeds import derive, stream
 
 Sight = Literal["spherical", "plane"]
 

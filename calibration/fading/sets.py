@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from calibration.fading.links import Fades, Links
-from calibration.formats.limits import require_within
-from calibration.formats.variables import Arrays, listed, read_variables
-from drivers.errors import InputError
-from drivers.specs import MAX_PORTS, SurfaceSpec
-from drivers.stored import check_header, header, write_whole
+from hil.calibration.fading.links import Fades, Links
+from hil.calibration.formats.variables import Arrays, listed, read_variables
+from hil.common.errors import InputError
+from hil.common.geometry import MAX_PORTS, SurfaceSpec
+from hil.common.limits import require_within
+from hil.common.stored import check_header, header, write_whole
 
 FILE_NAME = "channels.npz"
 MAX_VALUES = 2**26  # in one variable

@@ -7,17 +7,18 @@ from typing import Annotated, Any, Self
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from calibration.fading.geometry import Geometry, Scatter, require_in_front
-from calibration.fading.links import MAX_FIELD_VALUES, Fades, LinkModel, field_values
-from calibration.fading.pair import MAX_LINK_VALUES, PairModel, Sight
-from calibration.fading.sets import ChannelSet, Stored
-from calibration.models.nominal import has_geometry
-from drivers.errors import InputError
-from drivers.layout import Layout
-from drivers.routes import require_facing
-from drivers.seeds import derive
-from drivers.settings import PathText, Settings
-from drivers.specs import Antennas, SurfaceSettings, SurfaceSpec
+from hil.calibration.fading.geometry import Geometry, Scatter, require_in_front
+from hil.calibration.fading.links import MAX_FIELD_VALUES, Fades, LinkModel, field_values
+from hil.calibration.fading.pair import MAX_LINK_VALUES, PairModel, Sight
+from hil.calibration.fading.sets import ChannelSet, Stored
+from hil.calibration.models.nominal import has_geometry
+from hil.common.errors import InputError
+from hil.common.geometry import Antennas, SurfaceSpec
+from hil.common.layout import Layout
+from hil.common.routes import require_facing
+from hil.common.seeds import derive
+from hil.common.settings import PathText, Settings
+from hil.drivers.specs import SurfaceSettings
 
 Decibels = Annotated[float, Field(ge=-100, le=200)]
 _OF_LINKS = ("tx_k_db", "rx_k_db", "direct_k_db", "direct_db", "scatterers", "rx_range_m")

@@ -7,19 +7,20 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from calibration.fitting import starts
-from calibration.fitting.coverage import coverage
-from calibration.fitting.data import Data, Part, parts, robust_mean
-from calibration.fitting.descent import COUPLING, LINKS, Stage, descend
-from calibration.fitting.linear import fit_affine
-from calibration.fitting.recipes import MAX_FIELDS, ModelName, Recipe, batch_size, recipes
-from calibration.fitting.scoring import decibels, noise_floor_db, varying_power
-from calibration.measurements import Measurements
-from calibration.models import Affine, Model, Network
-from calibration.models.network import MAX_LEVELS_BY_STATE
-from drivers.errors import InputError
-from drivers.progress import progress
-from drivers.seeds import derive
+from hil.calibration.fitting import starts
+from hil.calibration.fitting.coverage import coverage
+from hil.calibration.fitting.data import Data, Part, parts, robust_mean
+from hil.calibration.fitting.descent import COUPLING, LINKS, Stage, descend
+from hil.calibration.fitting.linear import fit_affine
+from hil.calibration.fitting.recipes import MAX_FIELDS, ModelName, Recipe, batch_size, recipes
+from hil.calibration.fitting.scoring import noise_floor_db, varying_power
+from hil.calibration.measurements import Measurements
+from hil.calibration.models import Affine, Model, Network
+from hil.calibration.models.network import MAX_LEVELS_BY_STATE
+from hil.common.errors import InputError
+from hil.common.progress import progress
+from hil.common.seeds import derive
+from hil.common.units import decibels
 
 MAX_AFFINE_VALUES = 2**26  # probes times features
 _WORTHWHILE_DB = 0.2  # a richer model must win by this much

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibration.measurements import Measurements
-from drivers.errors import InputError
+from hil.calibration.measurements import Measurements
+from hil.common.errors import InputError
 
 MIN_PATTERNS = 20
 

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from calibration.measurements import Measurements, Phase
-from calibration.models import Model
-from calibration.states import States, SurfaceState, states_of
-from drivers.seeds import stream
+from hil.calibration.measurements import Measurements, Phase
+from hil.calibration.models import Model
+from hil.calibration.states import States, SurfaceState, states_of
+from hil.common.seeds import stream
 
 _BLOCK = 10
 PHASE_AXES: dict[Phase, tuple[int, ...]] = {"per capture": (1, 2, 3), "per tone": (2, 3)}

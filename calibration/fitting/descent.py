@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from calibration.fitting.data import Data, robust_mean
-from calibration.models import Network
+from hil.calibration.fitting.data import Data, robust_mean
+from hil.calibration.models import Network
 
 # By parameter: Adam's step, and the spread of its Gaussian prior.
 _TUNING = {

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from calibration.fitting import scoring, significance
-from calibration.fitting.contest import Contest
-from calibration.fitting.coverage import MIN_PATTERNS, require_enough
-from calibration.fitting.data import Part, outliers, parts, row_power
-from calibration.fitting.recipes import ModelName
-from calibration.measurements import Measurements
-from calibration.models import Model
-from calibration.twin import Scores, Twin
-from drivers.errors import InputError
-from drivers.layout import take
-from drivers.progress import quietly
+from hil.calibration.fitting import scoring, significance
+from hil.calibration.fitting.contest import Contest
+from hil.calibration.fitting.coverage import MIN_PATTERNS, require_enough
+from hil.calibration.fitting.data import Part, outliers, parts, row_power
+from hil.calibration.fitting.recipes import ModelName
+from hil.calibration.measurements import Measurements
+from hil.calibration.models import Model
+from hil.calibration.twin import Scores, Twin
+from hil.common.errors import InputError
+from hil.common.layout import take
+from hil.common.progress import quietly
 
 REFERENCE_PATTERNS = 16
 _SURVEY_EFFORT = 0.4

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from calibration.fitting.data import PHASE_AXES, Data, aligned, outliers, row_power
-from calibration.models import Affine
+from hil.calibration.fitting.data import PHASE_AXES, Data, aligned, outliers, row_power
+from hil.calibration.models import Affine
 
 _RIDGES = torch.logspace(-7, 2, 37, dtype=torch.float64)  # of the mean eigenvalue
 _OUTLIER_ROUNDS = 4

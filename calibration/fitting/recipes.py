@@ -3,9 +3,17 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from calibration.fitting.descent import CELLS, COUPLING, EVERYTHING, GEOMETRY, LINKS, TABLE, Stage
-from calibration.models.coupling import MAX_CELLS, Coupling
-from drivers.layout import Layout
+from hil.calibration.fitting.descent import (
+    CELLS,
+    COUPLING,
+    EVERYTHING,
+    GEOMETRY,
+    LINKS,
+    TABLE,
+    Stage,
+)
+from hil.calibration.models.coupling import MAX_CELLS, Coupling
+from hil.common.layout import Layout
 
 ModelName = Literal[
     "auto", "affine", "affine by state", "uncoupled", "offset coupling", "dense coupling"

@@ -6,21 +6,18 @@ import numpy as np
 import torch
 from scipy.ndimage import median_filter
 
-from calibration.fitting.data import aligned, outliers, row_power
-from calibration.measurements import Measurements, Phase
-from calibration.models import Model, Network
-from calibration.models.nominal import has_geometry, nominal_model
-from calibration.states import SurfaceState, states_of
-from drivers.layout import take
-from drivers.seeds import stream
+from hil.calibration.fitting.data import aligned, outliers, row_power
+from hil.calibration.measurements import Measurements, Phase
+from hil.calibration.models import Model, Network
+from hil.calibration.models.nominal import has_geometry, nominal_model
+from hil.calibration.states import SurfaceState, states_of
+from hil.common.layout import take
+from hil.common.seeds import stream
+from hil.common.units import decibels
 
 _STUCK_RANGE_DB = (-26.0, -15.0)  # against the influence of a cell's neighbours
 _INFLUENCE_PATTERNS = 64
 _MEAN_ROUNDS = 8
-
-
-def decibels(power_ratio: float) -> float:
-    return float(10 * np.log10(max(float(power_ratio), 1e-20)))
 
 
 def comparable(measured: np.ndarray, predicted: np.ndarray, phase: Phase) -> np.ndarray:

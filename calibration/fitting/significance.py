@@ -5,8 +5,8 @@ import math
 import numpy as np
 from scipy.special import stdtr
 
-from calibration.fitting.scoring import about_mean, mean_response, residual
-from calibration.measurements import Phase
+from hil.calibration.fitting.scoring import about_mean, mean_response, residual
+from hil.calibration.measurements import Phase
 
 SIGNIFICANCE_LEVEL = 0.005
 _DIMENSION_PATTERNS = 256

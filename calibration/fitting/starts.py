@@ -5,10 +5,10 @@ import math
 import torch
 from torch import Tensor
 
-from calibration.anchor import find_anchor
-from calibration.fitting.data import Data
-from calibration.models import Affine, Model, Network
-from calibration.models.nominal import has_geometry, nominal_model
+from hil.calibration.anchor import find_anchor
+from hil.calibration.fitting.data import Data
+from hil.calibration.models import Affine, Model, Network
+from hil.calibration.models.nominal import has_geometry, nominal_model
 
 _START_SIZE = 0.6
 _SPECTRAL_PROBES = 1000

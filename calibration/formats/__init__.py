@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-from drivers.lazy import exports
+from hil.common.lazy import exports
 
 if TYPE_CHECKING:
-    from calibration.formats.options import FileOptions
-    from calibration.formats.reading import read_measurements
+    from hil.calibration.formats.options import FileOptions
+    from hil.calibration.formats.reading import read_measurements
 
 __all__ = ["FileOptions", "read_measurements"]
 __getattr__ = exports(__name__, FileOptions="options", read_measurements="reading")

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from calibration.formats.limits import MAX_CODES, MAX_VALUES
-from calibration.formats.options import COLUMN_OPTIONS, PORT_OPTIONS, FileOptions
-from calibration.formats.recording import Recording, amplitudes
-from calibration.formats.variables import Arrays, listed, read_variables
-from drivers.errors import InputError
+from hil.calibration.formats.options import COLUMN_OPTIONS, PORT_OPTIONS, FileOptions
+from hil.calibration.formats.recording import Recording, amplitudes
+from hil.calibration.formats.variables import Arrays, listed, read_variables
+from hil.common.errors import InputError
+from hil.common.limits import MAX_CODES, MAX_VALUES
 
 _LIMITS = {
     "codes": MAX_CODES,

@@ -5,17 +5,17 @@ from pathlib import Path
 
 import numpy as np
 
-from calibration.formats.extras import library
-from calibration.formats.options import FileOptions
-from calibration.formats.patterns import bits_for, format_pattern, read_patterns
-from calibration.formats.recording import checked_codes
-from calibration.formats.touchstone import read_sweeps
-from calibration.measurements import Measurements
-from drivers.delimited import column_name, read_table, write_table
-from drivers.errors import InputError
-from drivers.layout import Layout
-from drivers.progress import progress
-from drivers.stored import check_header, header, write_new
+from hil.calibration.formats.extras import library
+from hil.calibration.formats.options import FileOptions
+from hil.calibration.formats.patterns import bits_for, format_pattern, read_patterns
+from hil.calibration.formats.recording import checked_codes
+from hil.calibration.formats.touchstone import read_sweeps
+from hil.calibration.measurements import Measurements
+from hil.common.delimited import column_name, read_table, write_table
+from hil.common.errors import InputError
+from hil.common.layout import Layout
+from hil.common.progress import progress
+from hil.common.stored import check_header, header, write_new
 
 INDEX_NAME = "index.csv"
 DESCRIPTION_NAME = "metahil.json"

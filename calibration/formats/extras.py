@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-from drivers.errors import InputError
+from hil.common.errors import InputError
 
 
 def library(module: str, needed_for: str) -> Any:

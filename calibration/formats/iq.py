@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from calibration.formats.extras import library
-from drivers.stored import write_new
+from hil.calibration.formats.extras import library
+from hil.common.stored import write_new
 
 # The version of the keys under "metahil:".
 EXTENSION = {"name": "metahil", "version": "1.0.0", "optional": True}

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from calibration.formats.options import PORT_OPTIONS, FileOptions
-from calibration.formats.patterns import read_patterns
-from calibration.formats.recording import Recording, amplitudes, in_band, stated_bits
-from calibration.formats.touchstone import read_sweeps
-from calibration.measurements import Phase
-from drivers.delimited import Table, column_name, read_table
-from drivers.errors import InputError
+from hil.calibration.formats.options import PORT_OPTIONS, FileOptions
+from hil.calibration.formats.patterns import read_patterns
+from hil.calibration.formats.recording import Recording, amplitudes, in_band, stated_bits
+from hil.calibration.formats.touchstone import read_sweeps
+from hil.calibration.measurements import Phase
+from hil.common.delimited import Table, column_name, read_table
+from hil.common.errors import InputError
 
 _ONE_FREQUENCY = 1e-5  # a counter's reading of one carrier wanders by less than this share of it
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from pydantic import Field, PositiveFloat, field_validator
 
-from calibration.measurements import Phase
-from drivers.cells import MAX_BITS
-from drivers.errors import InputError
-from drivers.settings import Settings
+from hil.calibration.measurements import Phase
+from hil.common.cells import MAX_BITS
+from hil.common.errors import InputError
+from hil.common.settings import Settings
 
 Shape = tuple[int, int, int]  # layers, rows, cols
 PORT_OPTIONS = ("tx_ports", "rx_ports")

@@ -7,10 +7,10 @@ from typing import NoReturn
 
 import numpy as np
 
-from calibration.formats.limits import MAX_CODES, require_within
-from drivers.cells import MAX_BITS
-from drivers.delimited import Table
-from drivers.errors import InputError
+from hil.common.cells import MAX_BITS
+from hil.common.delimited import Table
+from hil.common.errors import InputError
+from hil.common.limits import MAX_CODES, require_within
 
 _PREFIX = re.compile(r"[!#]?0x|#")
 _SPACING = re.compile(r"""^=|[\s_'"]""")  # also the quotes that keep a spreadsheet's cell text

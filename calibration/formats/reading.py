@@ -8,17 +8,17 @@ from typing import Any
 
 import h5py
 
-from calibration import journal, measurements
-from calibration.formats import exported
-from calibration.formats.arrays import read_arrays
-from calibration.formats.limits import MAX_STORED_BYTES, require_within
-from calibration.formats.logs import read_log
-from calibration.formats.options import FileOptions
-from calibration.formats.patterns import bits_for
-from calibration.formats.recording import assemble
-from calibration.measurements import Measurements
-from drivers.errors import InputError
-from drivers.progress import log
+from hil.calibration import journal, measurements
+from hil.calibration.formats import exported
+from hil.calibration.formats.arrays import read_arrays
+from hil.calibration.formats.logs import read_log
+from hil.calibration.formats.options import FileOptions
+from hil.calibration.formats.patterns import bits_for
+from hil.calibration.formats.recording import assemble
+from hil.calibration.measurements import Measurements
+from hil.common.errors import InputError
+from hil.common.limits import MAX_STORED_BYTES, require_within
+from hil.common.progress import log
 
 KIND = "measurement file"
 _TABLES = (".csv", ".tsv", ".txt", ".log", ".dat", "")

@@ -8,15 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from calibration.formats.limits import MAX_TONES, require_within
-from calibration.formats.options import FileOptions, Shape
-from calibration.formats.patterns import bits_for
-from calibration.measurements import Measurements, Phase
-from drivers.cells import MAX_BITS, read_cell_table
-from drivers.errors import InputError
-from drivers.layout import Layout
-from drivers.settings import parse
-from drivers.specs import MAX_PORTS, SPEED_OF_LIGHT_M_S, SurfaceSettings, SurfaceSpec
+from hil.calibration.formats.options import FileOptions, Shape
+from hil.calibration.formats.patterns import bits_for
+from hil.calibration.measurements import Measurements, Phase
+from hil.common.cells import MAX_BITS, read_cell_table
+from hil.common.errors import InputError
+from hil.common.geometry import MAX_PORTS, SurfaceSpec
+from hil.common.layout import Layout
+from hil.common.limits import MAX_TONES, require_within
+from hil.common.settings import parse
+from hil.common.units import SPEED_OF_LIGHT_M_S
+from hil.drivers.specs import SurfaceSettings
 
 SURFACE_NAME = "surface"
 # A single layer's model depends on neither of these, but a layout must state them.

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import numpy as np
 
-from calibration.formats.extras import library
-from calibration.formats.limits import MAX_TOUCHSTONE_BYTES, MAX_VALUES, require_within
-from calibration.formats.options import FileOptions
-from calibration.formats.recording import in_band
-from drivers.delimited import Table
-from drivers.errors import InputError
-from drivers.progress import progress
+from hil.calibration.formats.extras import library
+from hil.calibration.formats.options import FileOptions
+from hil.calibration.formats.recording import in_band
+from hil.common.delimited import Table
+from hil.common.errors import InputError
+from hil.common.limits import MAX_TOUCHSTONE_BYTES, MAX_VALUES, require_within
+from hil.common.progress import progress
 
 
 def read_sweeps(table: Table, column: str, options: FileOptions) -> tuple[np.ndarray, np.ndarray]:

@@ -10,8 +10,8 @@ import h5py
 import numpy as np
 from scipy.io import matlab
 
-from calibration.formats.limits import require_within
-from drivers.errors import InputError
+from hil.common.errors import InputError
+from hil.common.limits import require_within
 
 Arrays = dict[str, np.ndarray]
 # Takes the path, the file's spelling of each wanted name that it has, and a list of all its names.

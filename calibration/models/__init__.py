@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from calibration.models.affine import Affine
-from calibration.models.base import Model
-from calibration.models.network import Network
-from drivers.errors import unknown
-from drivers.layout import Layout
+from hil.calibration.models.affine import Affine
+from hil.calibration.models.base import Model
+from hil.calibration.models.network import Network
+from hil.common.errors import unknown
+from hil.common.layout import Layout
 
 __all__ = ["Affine", "Model", "Network", "build"]
 

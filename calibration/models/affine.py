@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from calibration.models.base import Model, complex_zeros
-from calibration.states import States
-from drivers.layout import Layout
-from drivers.specs import SurfaceSpec
+from hil.calibration.models.base import Model, complex_zeros
+from hil.calibration.states import States
+from hil.common.geometry import SurfaceSpec
+from hil.common.layout import Layout
 
 _DEPARTURE = 0.3  # the expected size of a state's departure from the table
 

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from calibration.states import States, states_of
-from drivers.layout import Codes, Layout, count, take
+from hil.calibration.states import States, states_of
+from hil.common.layout import Codes, Layout, count, take
 
 _FIELD_VALUES_AT_ONCE = 2**21
 

@@ -5,9 +5,9 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from calibration.models.base import complex_zeros
-from calibration.propagation import offset_matrix
-from drivers.specs import SurfaceSpec
+from hil.calibration.models.base import complex_zeros
+from hil.calibration.propagation import offset_matrix
+from hil.common.geometry import SurfaceSpec
 
 Coupling = Literal["none", "offset", "dense"]
 

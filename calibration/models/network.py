@@ -7,13 +7,13 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from calibration.models.base import Model, complex_zeros
-from calibration.models.coupling import COUPLINGS, Coupling
-from calibration.propagation import Operator, convolution, diffraction_kernel, passive_kernel
-from calibration.stack import InputState
-from calibration.states import States, SurfaceState
-from drivers.layout import Layout
-from drivers.specs import SurfaceSpec
+from hil.calibration.models.base import Model, complex_zeros
+from hil.calibration.models.coupling import COUPLINGS, Coupling
+from hil.calibration.propagation import Operator, convolution, diffraction_kernel, passive_kernel
+from hil.calibration.stack import InputState
+from hil.calibration.states import States, SurfaceState
+from hil.common.geometry import SurfaceSpec
+from hil.common.layout import Layout
 
 MAX_LEVELS_BY_STATE = 16  # beyond this, a cell's states share its gain and offset
 LINK_MODES = 40  # the most that a link between two surfaces in series carries

@@ -5,10 +5,11 @@ from itertools import pairwise
 import numpy as np
 import torch
 
-from calibration.models.network import Network
-from drivers.errors import InputError
-from drivers.layout import Layout
-from drivers.specs import SPEED_OF_LIGHT_M_S, SurfaceSpec
+from hil.calibration.models.network import Network
+from hil.common.errors import InputError
+from hil.common.geometry import SurfaceSpec
+from hil.common.layout import Layout
+from hil.common.units import SPEED_OF_LIGHT_M_S
 
 
 def has_geometry(layout: Layout) -> bool:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from drivers.instruments.scpi import ScpiConnection, UnsuitableError
+from hil.drivers.instruments.scpi import ScpiConnection, UnsuitableError
 
 _EXCITE_ALL = "Acquisition.alwaysExciteBothPorts"
 _OLDEST = (1, 6, 1)  # the first that can delete a trace and select a linear sweep

@@ -4,8 +4,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from drivers.errors import DeviceError
-from drivers.visa import VisaConnection
+from hil.common.errors import DeviceError
+from hil.drivers.visa import VisaConnection
 
 _MAX_ERRORS = 100
 _ERROR_BITS = 0b111100  # of *ESR?: query, device, execution and command errors

@@ -4,12 +4,12 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
-from drivers.errors import InputError
-from drivers.instruments.dialects import DialectName
-from drivers.retries import RETRIES, Retries
-from drivers.settings import Settings
-from drivers.specs import SwitchSpec
-from drivers.visa import VisaSettings
+from hil.common.errors import InputError
+from hil.common.settings import Settings
+from hil.drivers.instruments.dialects import DialectName
+from hil.drivers.retries import RETRIES, Retries
+from hil.drivers.specs import SwitchSpec
+from hil.drivers.visa import VisaSettings
 
 PORT = "{port}"
 

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
-from drivers.contracts import Context
-from drivers.errors import DeviceError, InputError
-from drivers.instruments.settings import PORT, VisaSwitchSettings
-from drivers.retries import attempts
-from drivers.specs import SwitchSpec
-from drivers.visa import VisaConnection
+from hil.common.errors import DeviceError, InputError
+from hil.drivers.contracts import Context
+from hil.drivers.instruments.settings import PORT, VisaSwitchSettings
+from hil.drivers.retries import attempts
+from hil.drivers.specs import SwitchSpec
+from hil.drivers.visa import VisaConnection
 
 
 @dataclass

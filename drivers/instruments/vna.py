@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from drivers.contracts import Context
-from drivers.errors import DeviceError, InputError
-from drivers.instruments import librevna
-from drivers.instruments.dialects import DIALECTS, recognise
-from drivers.instruments.scpi import ScpiConnection, UnsuitableError
-from drivers.instruments.settings import VnaSettings
-from drivers.retries import attempts
-from drivers.specs import AnalyzerSpec
+from hil.common.errors import DeviceError, InputError
+from hil.drivers.contracts import Context
+from hil.drivers.instruments import librevna
+from hil.drivers.instruments.dialects import DIALECTS, recognise
+from hil.drivers.instruments.scpi import ScpiConnection, UnsuitableError
+from hil.drivers.instruments.settings import VnaSettings
+from hil.drivers.retries import attempts
+from hil.drivers.specs import AnalyzerSpec
 
 MAX_POINTS = 20_001
 _AXIS_HZ = 10.0  # frequencies are set in whole hertz, and some are read back to ten digits

@@ -10,13 +10,13 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from drivers.contracts import Capture, Context, checked_samples
-from drivers.errors import DeviceError, InputError
-from drivers.radios.connection import MAX_BLOCK_BYTES, Connection, streamed_channels
-from drivers.radios.keys import Ad9361Settings, Fmcomms5Settings, PlutoSettings
-from drivers.retries import attempts
-from drivers.signals import deferring_signals
-from drivers.specs import RadioSpec
+from hil.common.errors import DeviceError, InputError
+from hil.common.signals import deferring_signals
+from hil.drivers.contracts import Capture, Context, checked_samples
+from hil.drivers.radios.connection import MAX_BLOCK_BYTES, Connection, streamed_channels
+from hil.drivers.radios.keys import Ad9361Settings, Fmcomms5Settings, PlutoSettings
+from hil.drivers.retries import attempts
+from hil.drivers.specs import RadioSpec
 
 T = TypeVar("T")
 

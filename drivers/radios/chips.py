@@ -4,7 +4,7 @@ import math
 import time
 from typing import Any
 
-from drivers.errors import DeviceError, InputError
+from hil.common.errors import DeviceError, InputError
 
 MIN_TX_GAIN_DB = -89.75
 _AD9363_TOP_HZ = 3.8e9

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from drivers.contracts import Capture, Clock
-from drivers.radios import libiio
-from drivers.radios.chips import MIN_TX_GAIN_DB, Chips
+from hil.drivers.contracts import Capture, Clock
+from hil.drivers.radios import libiio
+from hil.drivers.radios.chips import MIN_TX_GAIN_DB, Chips
 
 MAX_BLOCK_BYTES = 2**24  # the kernel's limit
 _RX_FULL_SCALE = 2**11

@@ -5,10 +5,10 @@ from typing import Self
 
 from pydantic import Field, field_validator, model_validator
 
-from drivers.errors import InputError
-from drivers.radios.chips import MIN_TX_GAIN_DB
-from drivers.retries import RETRIES, Retries
-from drivers.settings import Settings
+from hil.common.errors import InputError
+from hil.common.settings import Settings
+from hil.drivers.radios.chips import MIN_TX_GAIN_DB
+from hil.drivers.retries import RETRIES, Retries
 
 
 class PlutoSettings(Settings):

@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from drivers.errors import DeviceError
+from hil.common.errors import DeviceError
 
 INSTALL = (
     "Install libiio 0.24 to 0.26 with `sudo apt install libiio0` (Debian, Ubuntu) or "

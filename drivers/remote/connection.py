@@ -12,12 +12,12 @@ import numpy as np
 import zmq
 from zmq.utils.monitor import recv_monitor_message
 
-from drivers.contracts import Clock
-from drivers.errors import DeviceError, InputError
-from drivers.remote import wire
-from drivers.remote.endpoint import Endpoint
-from drivers.remote.keys import ClientKeys
-from drivers.retries import RETRIES
+from hil.common.errors import DeviceError, InputError
+from hil.drivers.contracts import Clock
+from hil.drivers.remote import wire
+from hil.drivers.remote.endpoint import Endpoint
+from hil.drivers.remote.keys import ClientKeys
+from hil.drivers.retries import RETRIES
 
 _FIRST_RETRY_S = 0.5
 _LONGEST_RETRY_S = 4.0

@@ -12,17 +12,18 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from pydantic import Field, field_validator, model_validator
 
-from drivers.cells import MAX_BITS
-from drivers.contracts import Capture, Context, checked_samples
-from drivers.errors import DeviceError, InputError
-from drivers.remote import wire
-from drivers.remote.connection import Connection, NodeLost
-from drivers.remote.endpoint import Endpoint
-from drivers.remote.holder import this_process
-from drivers.remote.keys import ClientKeys, read_keys
-from drivers.remote.shapes import differing, keys_of
-from drivers.settings import Settings
-from drivers.specs import AnalyzerSpec, RadioSpec, SurfaceSettings, SurfaceSpec, SwitchSpec
+from hil.common.cells import MAX_BITS
+from hil.common.errors import DeviceError, InputError
+from hil.common.geometry import SurfaceSpec
+from hil.common.settings import Settings
+from hil.drivers.contracts import Capture, Context, checked_samples
+from hil.drivers.remote import wire
+from hil.drivers.remote.connection import Connection, NodeLost
+from hil.drivers.remote.endpoint import Endpoint
+from hil.drivers.remote.holder import this_process
+from hil.drivers.remote.keys import ClientKeys, read_keys
+from hil.drivers.remote.shapes import differing, keys_of
+from hil.drivers.specs import AnalyzerSpec, RadioSpec, SurfaceSettings, SwitchSpec
 
 _PROCESS = secrets.token_hex(8)
 _PLACEMENT = {"position_m", "azimuth_deg"}

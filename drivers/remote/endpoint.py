@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from drivers.errors import InputError
+from hil.common.errors import InputError
 
 _FORM = re.compile(r"(?:tcp://)?([a-z0-9_][a-z0-9_.-]*):([0-9]{1,5})")
 

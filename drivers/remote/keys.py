@@ -12,7 +12,7 @@ import zmq
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
 from zmq.utils import z85
 
-from drivers.errors import InputError
+from hil.common.errors import InputError
 
 NODE = "node"
 _MAX_BYTES = 2**16

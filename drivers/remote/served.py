@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from drivers.contracts import Emitter
-from drivers.errors import InputError
-from drivers.progress import log
-from drivers.remote import wire
-from drivers.remote.shapes import keys_of
+from hil.common.errors import InputError
+from hil.common.progress import log
+from hil.drivers.contracts import Emitter
+from hil.drivers.remote import wire
+from hil.drivers.remote.shapes import keys_of
 
 _METHODS = {
     "surface": ("write", "stage", "check"),

@@ -16,13 +16,13 @@ import numpy as np
 import zmq
 from zmq.utils import z85
 
-from drivers.contracts import Clock
-from drivers.errors import DeviceError, InputError, MetahilError, unknown
-from drivers.progress import log
-from drivers.remote import wire
-from drivers.remote.endpoint import Endpoint
-from drivers.remote.keys import NodeKeys
-from drivers.remote.served import Served
+from hil.common.errors import DeviceError, InputError, MetahilError, unknown
+from hil.common.progress import log
+from hil.drivers.contracts import Clock
+from hil.drivers.remote import wire
+from hil.drivers.remote.endpoint import Endpoint
+from hil.drivers.remote.keys import NodeKeys
+from hil.drivers.remote.served import Served
 
 _TICK_MS = 50
 _QUEUED_MESSAGES = 16

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from drivers.cells import ideal_table
-from drivers.settings import Settings
-from drivers.specs import SurfaceSpec
+from hil.common.cells import ideal_table
+from hil.common.geometry import SurfaceSpec
+from hil.common.settings import Settings
 
 
 def keys_of(spec: Settings, *, brief: bool = False) -> dict[str, Any]:

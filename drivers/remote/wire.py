@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
 
-from drivers.errors import InputError, MetahilError
+from hil.common.errors import InputError, MetahilError
 
 VERSION = 1
 MAX_ARRAY_BYTES = 2**26

@@ -6,9 +6,9 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from drivers.errors import DeviceError
-from drivers.specs import SurfaceSpec
-from drivers.transports import LineError, Transport
+from hil.common.errors import DeviceError
+from hil.common.geometry import SurfaceSpec
+from hil.drivers.transports import LineError, Transport
 
 _STRAGGLER_S = 0.05
 

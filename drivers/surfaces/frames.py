@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import AfterValidator, Field, NonNegativeInt
 
-from drivers.errors import InputError
-from drivers.settings import Settings
-from drivers.specs import SurfaceSpec
+from hil.common.errors import InputError
+from hil.common.geometry import SurfaceSpec
+from hil.common.settings import Settings
 
 LAYER = "{layer}"  # in a text, the layer's number as decimal digits
 LAYER_BYTE = "{layer_byte}"  # the same as one byte

@@ -5,12 +5,12 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import Field, PositiveFloat, model_validator
 
-from drivers.contracts import Context
-from drivers.errors import InputError
-from drivers.settings import Settings
-from drivers.specs import SurfaceSettings
-from drivers.surfaces.board import Board
-from drivers.transports import RetrySettings, TcpTransport
+from hil.common.errors import InputError
+from hil.common.settings import Settings
+from hil.drivers.contracts import Context
+from hil.drivers.specs import SurfaceSettings
+from hil.drivers.surfaces.board import Board
+from hil.drivers.transports import RetrySettings, TcpTransport
 
 SIDE = 16
 

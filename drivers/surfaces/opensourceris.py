@@ -7,12 +7,12 @@ from typing import Literal
 import numpy as np
 from pydantic import Field, PositiveFloat
 
-from drivers.cells import CellTable
-from drivers.contracts import Context
-from drivers.errors import InputError
-from drivers.specs import SurfaceSettings
-from drivers.surfaces.board import Board, ReplyError
-from drivers.transports import LineError, RetrySettings, serial_transport
+from hil.common.cells import CellTable
+from hil.common.errors import InputError
+from hil.drivers.contracts import Context
+from hil.drivers.specs import SurfaceSettings
+from hil.drivers.surfaces.board import Board, ReplyError
+from hil.drivers.transports import LineError, RetrySettings, serial_transport
 
 BAND_HZ = (5.15e9, 5.875e9)
 SHAPE = (1, 16, 16)

@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 import numpy as np
 from pydantic import Field, PositiveFloat
 
-from drivers import registry
-from drivers.contracts import Checks, Context, Stages, Surface
-from drivers.errors import DeviceError, InputError
-from drivers.settings import Settings
-from drivers.specs import MAX_LAYERS, Point
-from drivers.surfaces.board import MayOverrun
+from hil.common.errors import DeviceError, InputError
+from hil.common.geometry import MAX_LAYERS, Point
+from hil.common.settings import Settings
+from hil.drivers import registry
+from hil.drivers.contracts import Checks, Context, Stages, Surface
+from hil.drivers.surfaces.board import MayOverrun
 
 T = TypeVar("T")
 

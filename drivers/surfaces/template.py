@@ -5,12 +5,12 @@ import time
 import numpy as np
 from pydantic import Field
 
-from drivers.contracts import Context
-from drivers.errors import InputError
-from drivers.specs import SurfaceSettings
-from drivers.surfaces.board import Board, ReplyError
-from drivers.surfaces.frames import FrameFormat, FrameSettings
-from drivers.transports import LineSettings
+from hil.common.errors import InputError
+from hil.drivers.contracts import Context
+from hil.drivers.specs import SurfaceSettings
+from hil.drivers.surfaces.board import Board, ReplyError
+from hil.drivers.surfaces.frames import FrameFormat, FrameSettings
+from hil.drivers.transports import LineSettings
 
 _BOOT_S = 2.5  # an Arduino's bootloader takes up to two seconds
 _BUFFER_BYTES = 64  # an Arduino's, of which one byte stays free

@@ -4,10 +4,10 @@ import binascii
 
 import numpy as np
 
-from drivers.contracts import Context
-from drivers.specs import SurfaceSettings
-from drivers.surfaces.board import Board
-from drivers.transports import LineSettings
+from hil.drivers.contracts import Context
+from hil.drivers.specs import SurfaceSettings
+from hil.drivers.surfaces.board import Board
+from hil.drivers.transports import LineSettings
 
 
 class CrcBoard(Board):

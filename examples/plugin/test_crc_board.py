@@ -5,10 +5,10 @@ import socket
 
 import numpy as np
 
-from drivers import registry
-from drivers.conformance import Subject, verify
-from drivers.contracts import Context
-from sim_backends.emulators.base import HOST, TcpServer
+from hil.drivers import registry
+from hil.drivers.conformance import Subject, verify
+from hil.drivers.contracts import Context
+from hil.sim_backends.emulators.base import HOST, TcpServer
 
 
 def test_the_driver_conforms() -> None:

@@ -7,8 +7,18 @@ from dataclasses import replace
 from types import TracebackType
 from typing import Any, Self
 
-from drivers import registry
-from drivers.contracts import (
+from hil import config
+from hil.bench.file import DEVICE_TABLES, BenchFile
+from hil.bench.lock import owning
+from hil.bench.rehearsal import TwinRoom, twin_room
+from hil.common.errors import DeviceError, InputError
+from hil.common.geometry import Side
+from hil.common.layout import Codes, CodesLike, Layout
+from hil.common.routes import require_facing
+from hil.common.settings import naming, parse
+from hil.common.signals import deferring_signals, exiting_on_termination
+from hil.drivers import registry
+from hil.drivers.contracts import (
     Analyzer,
     Checks,
     Context,
@@ -20,17 +30,8 @@ from drivers.contracts import (
     Surface,
     Switch,
 )
-from drivers.errors import DeviceError, InputError
-from drivers.layout import Codes, CodesLike, Layout
-from drivers.pausing import mute_all, silent_while_stopped
-from drivers.routes import require_facing
-from drivers.settings import naming, parse
-from drivers.signals import deferring_signals, exiting_on_termination
-from drivers.specs import Side, antennas_by_channel
-from hil import config
-from hil.bench.file import DEVICE_TABLES, BenchFile
-from hil.bench.lock import owning
-from hil.bench.rehearsal import TwinRoom, twin_room
+from hil.drivers.pausing import mute_all, silent_while_stopped
+from hil.drivers.specs import antennas_by_channel
 from hil.link.frame import frame_samples
 from hil.link.grid import Grid
 

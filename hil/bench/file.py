@@ -5,11 +5,11 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from drivers.errors import InputError, unknown
-from drivers.registry import SIMULATED, available
-from drivers.routes import routes_of
-from drivers.settings import Settings
-from drivers.specs import Antennas
+from hil.common.errors import InputError, unknown
+from hil.common.geometry import Antennas
+from hil.common.routes import routes_of
+from hil.common.settings import Settings
+from hil.drivers.registry import SIMULATED, available
 
 DeviceTables = dict[str, dict[str, Any]]
 DEVICE_TABLES = {

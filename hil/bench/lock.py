@@ -12,10 +12,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from drivers import registry
-from drivers.errors import DeviceError
-from drivers.remote.holder import this_process
-from drivers.surfaces.stack import BoardTables
+from hil.common.errors import DeviceError
+from hil.drivers import registry
+from hil.drivers.remote.holder import this_process
+from hil.drivers.surfaces.stack import BoardTables
 
 _NOTE_BYTES = 1024
 _ADDRESS_KEYS = ("host", "port", "resource", "uri", "tx_address", "rx_address")

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from drivers.errors import InputError
-from drivers.layout import Layout
-from drivers.settings import naming
+from hil.common.errors import InputError
+from hil.common.layout import Layout
+from hil.common.settings import naming
 from hil.config import Document
 
 # Delays, in units of one over the span of the twin's tones.

@@ -8,19 +8,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from calibration.anchor import match_opening
-from calibration.fitting.scoring import decibels, nmse_db
-from calibration.measurements import Phase
-from calibration.states import States, codes_of, states_of
-from calibration.twin import Twin
-from drivers.errors import InputError, RunError
-from drivers.layout import Codes, count, take
 from hil.bench import Bench
-from hil.channels.cascade import opposite_patterns
+from hil.calibration.anchor import match_opening
+from hil.calibration.fitting.scoring import nmse_db
+from hil.calibration.measurements import Phase
+from hil.calibration.states import States, codes_of, states_of
+from hil.calibration.twin import Twin
 from hil.channels.seam import Channel, Knows, Wrapper, symbol_power
+from hil.common.errors import InputError, RunError
+from hil.common.layout import Codes, count, take
+from hil.common.units import decibels
 from hil.link.radio import NO_PHASE
 from hil.link.reading import Reading
 from hil.link.session import Session, Shot
+from hil.sounding.cascade import opposite_patterns
 from hil.sounding.probes import NO_EFFECT
 
 STALE_DB = -22.0

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from calibration.states import States
-from hil.channels.cascade import last_cells, last_layers
+from hil.calibration.states import States
 from hil.channels.models import TwinChannel
 from hil.channels.seam import Wrapper, through
+from hil.sounding.cascade import last_cells, last_layers
 
 
 class ChangedRoom(Wrapper):

@@ -8,16 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from calibration.fading.links import LinkModel, Links
-from calibration.fitting.scoring import decibels
-from calibration.states import States, SurfaceState
-from drivers.errors import InputError
-from drivers.layout import Layout
+from hil.calibration.fading.links import LinkModel, Links
+from hil.calibration.states import States, SurfaceState
 from hil.channels.bench import BenchChannel
-from hil.channels.cascade import CascadeProbes, last_cells
 from hil.channels.changes import ChangedRoom
 from hil.channels.models import FadingChannel, TwinChannel, noisy
 from hil.channels.seam import Channel, beneath
+from hil.common.errors import InputError
+from hil.common.layout import Layout
+from hil.common.units import decibels
+from hil.sounding.cascade import CascadeProbes, last_cells
 
 Kind = Literal["estimated", "free", "links"]
 

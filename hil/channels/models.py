@@ -7,17 +7,17 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from calibration.fading import FadingSettings
-from calibration.fading.links import LinkModel, Links
-from calibration.fading.pair import PairModel
-from calibration.models import Network
-from calibration.states import States, states_of
-from calibration.twin import Twin
-from drivers.errors import RunError
-from drivers.layout import Layout
-from drivers.seeds import derive
-from hil.channels.cascade import opposite_patterns
+from hil.calibration.fading import FadingSettings
+from hil.calibration.fading.links import LinkModel, Links
+from hil.calibration.fading.pair import PairModel
+from hil.calibration.models import Network
+from hil.calibration.states import States, states_of
+from hil.calibration.twin import Twin
 from hil.channels.seam import Channel, beneath, symbol_power, through
+from hil.common.errors import RunError
+from hil.common.layout import Layout
+from hil.common.seeds import derive
+from hil.sounding.cascade import opposite_patterns
 
 
 def noisy(clean: Tensor, power: Tensor | float, generator: torch.Generator) -> Tensor:

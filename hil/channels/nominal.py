@@ -2,9 +2,9 @@
 
 import torch
 
-from calibration.anchor import find_anchor
-from calibration.models.nominal import nominal_model
-from calibration.twin import Scores, Twin
+from hil.calibration.anchor import find_anchor
+from hil.calibration.models.nominal import nominal_model
+from hil.calibration.twin import Scores, Twin
 
 
 def nominal_twin(twin: Twin) -> Twin:

@@ -5,9 +5,9 @@ from typing import Protocol, runtime_checkable
 import torch
 from torch import Tensor
 
-from calibration.fading.links import through as through
-from calibration.states import States
-from drivers.layout import Layout
+from hil.calibration.fading.links import through as through
+from hil.calibration.states import States
+from hil.common.layout import Layout
 
 
 class Channel(Protocol):

@@ -15,11 +15,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from drivers.errors import InputError, MetahilError
-from drivers.progress import console, log
-from drivers.settings import Settings
-from drivers.signals import Terminated
-from drivers.stored import to_json
+from hil.common.errors import InputError, MetahilError
+from hil.common.progress import console, log
+from hil.common.settings import Settings
+from hil.common.signals import Terminated
+from hil.common.stored import to_json
 from hil.runs.endings import cause_of
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from drivers.errors import InputError
-from drivers.signals import exiting_on_termination
 from hil.cli.app import BenchArgument, Out, Output, Seed, Set
+from hil.common.errors import InputError
+from hil.common.signals import exiting_on_termination
 from hil.config import parse_assignments
 from hil.report import facts
 from hil.runs.folder import check_free, new_folder

@@ -7,11 +7,11 @@ from typing import Annotated
 import typer
 
 import hil
-from calibration.formats.options import FileOptions
-from drivers.errors import InputError, unknown
 from hil import config
+from hil.calibration.formats.options import FileOptions
 from hil.cli.app import Device, Out, Output, Seed, options_from
 from hil.cli.loop import shown
+from hil.common.errors import InputError, unknown
 from hil.runs.folder import Run, check_free, new_folder
 
 Text = str | None
@@ -37,7 +37,7 @@ def export(
     out: Out = None,
 ) -> Output:
     """Write a run's measurements as Touchstone files with an index."""
-    from calibration.formats import read_measurements
+    from hil.calibration.formats import read_measurements
     from hil.export import export_touchstone
 
     check_free(out)

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 import typer
 
 import hil
-from drivers.errors import InputError
-from drivers.settings import lowered
 from hil.cli.app import BenchArgument, BenchOption, DataDir, Device, Out, Output, Seed, Set
+from hil.common.errors import InputError
+from hil.common.settings import lowered
 from hil.config import parse_assignments
 from hil.report import facts
 from hil.runs.folder import Run

@@ -7,9 +7,9 @@ from typing import Annotated
 import tomli_w
 import typer
 
-from drivers.errors import RunError
-from drivers.stored import write_new
 from hil.cli.app import BenchArgument, Output, Set
+from hil.common.errors import RunError
+from hil.common.stored import write_new
 from hil.config import parse_assignments
 from hil.runs.folder import check_free
 
@@ -58,7 +58,7 @@ def keys(
     ] = None,
 ) -> Output:
     """Make the keys with which nodes and their clients know each other."""
-    from drivers.remote.keys import NODE, make_keys
+    from hil.drivers.remote.keys import NODE, make_keys
 
     paths = {name: str(path) for name, path in make_keys(out, client or ["client"]).items()}
     node = paths.pop(NODE)

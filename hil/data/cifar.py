@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from drivers.errors import InputError
+from hil.common.errors import InputError
 from hil.data.files import download
 
 NAME = "cifar-10"

@@ -8,7 +8,7 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset
 
-from drivers.errors import InputError
+from hil.common.errors import InputError
 from hil.data.files import require_fit
 from hil.data.labelled import Labelled
 

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from drivers.errors import InputError
-from drivers.progress import log
+from hil.common.errors import InputError
+from hil.common.progress import log
 
 MAX_BYTES = 2**30
 MAX_FILES = 500_000

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from drivers.errors import InputError
+from hil.common.errors import InputError
 from hil.data.files import download, require_fit
 
 FILES = (

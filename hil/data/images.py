@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from drivers.errors import InputError
-from drivers.progress import log, progress
+from hil.common.errors import InputError
+from hil.common.progress import log, progress
 from hil.data.files import require_fit, visible_files
 from hil.data.labelled import Labelled
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from drivers.errors import InputError
-from drivers.progress import log
-from drivers.seeds import stream
+from hil.common.errors import InputError
+from hil.common.progress import log
+from hil.common.seeds import stream
 
 MAX_CLASSES = 1000
 MAX_TARGET = 1e15  # its square must fit a float32

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from drivers.errors import InputError
+from hil.common.errors import InputError
 from hil.data.files import require_fit
 from hil.data.labelled import Labelled
 

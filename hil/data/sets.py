@@ -12,10 +12,11 @@ import torch
 from pydantic import Field, JsonValue, PositiveInt, field_validator, model_validator
 from torch import Tensor
 
-from drivers.errors import InputError, unknown
-from drivers.seeds import stream
-from drivers.settings import PathText, Settings, naming
-from hil.data import cifar, factories
+from hil.common import plugins
+from hil.common.errors import InputError, unknown
+from hil.common.seeds import stream
+from hil.common.settings import PathText, Settings, naming
+from hil.data import cifar
 from hil.data.datasets import read_datasets
 from hil.data.idx import load_idx
 from hil.data.images import read_images
@@ -40,7 +41,7 @@ class DataSettings(Settings):
 
     # A built-in set, or a path in the data folder. A study takes along what is at that path.
     name: PathText = Field("digits", min_length=1)
-    factory: factories.Factory | None = None
+    factory: plugins.Factory | None = None
     options: dict[str, JsonValue] = Field(default_factory=dict)  # the factory's keywords
     targets: Literal["classes", "values", "inputs"] = "classes"  # the last two are regression
     image_size: int | None = Field(None, ge=1, le=1024)  # of an image folder
@@ -170,7 +171,7 @@ def _own(settings: DataSettings, root: Path | None) -> _Loaded:
     with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
         torch.manual_seed(0)
         if settings.factory:
-            given = factories.call(settings.factory, *filter(None, [path]), **settings.options)
+            given = plugins.call(settings.factory, *filter(None, [path]), **settings.options)
         with naming(source):
             if settings.factory or path is None:
                 parts = read_datasets(given)

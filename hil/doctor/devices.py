@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 
-from drivers.errors import MetahilError
-from drivers.layout import take
-from drivers.seeds import stream
-from drivers.signals import exiting_on_termination
-from drivers.surfaces.board import MayOverrun
 from hil.bench import Bench
 from hil.bench.lock import owning
+from hil.common.errors import MetahilError
+from hil.common.layout import take
+from hil.common.seeds import stream
+from hil.common.signals import exiting_on_termination
 from hil.doctor.findings import Finding
 from hil.doctor.meter import waiting
+from hil.drivers.surfaces.board import MayOverrun
 
 UNRELIABLE = (
     "a board reset, or its line garbled or lost a reply. A weak supply is the usual cause, as the "

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 
-from drivers.errors import MetahilError, RunError
-from drivers.progress import log
-from drivers.threads import one_blas_thread
 from hil import config
 from hil.bench import Bench
+from hil.common.errors import MetahilError, RunError
+from hil.common.progress import log
+from hil.common.threads import one_blas_thread
 from hil.doctor import devices, levels, phase, surfaces
 from hil.doctor.findings import Diagnosis, Finding
 from hil.doctor.meter import Meter, waiting

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from drivers.specs import Side, antennas_by_channel
 from hil.bench import Bench
+from hil.common.geometry import Side
 from hil.doctor.findings import Finding, ratio_db
 from hil.doctor.meter import Meter, power
+from hil.drivers.specs import antennas_by_channel
 from hil.link.frame import LEVEL
 from hil.link.reading import FrameError
 from hil.link.session import Instrument

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from drivers.layout import Codes, take
-from drivers.seeds import stream
 from hil.bench import Bench
+from hil.common.layout import Codes, take
+from hil.common.seeds import stream
 from hil.link.radio import RadioLink
 from hil.link.reading import FrameError
 from hil.link.session import Instrument, Session

@@ -6,12 +6,12 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from calibration.fitting.scoring import decibels
-from calibration.states import SurfaceState
-from calibration.twin import Twin
-from drivers.errors import InputError, RunError
-from drivers.layout import Layout
+from hil.calibration.states import SurfaceState
+from hil.calibration.twin import Twin
 from hil.channels.seam import Channel
+from hil.common.errors import InputError, RunError
+from hil.common.layout import Layout
+from hil.common.units import decibels
 from hil.layers.search import Reach, find_states
 from hil.layers.surfaces import SurfaceWeights
 

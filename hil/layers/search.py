@@ -6,12 +6,12 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from calibration.states import SurfaceState
-from calibration.twin import Twin
-from drivers.layout import Codes
-from drivers.progress import progress
-from drivers.seeds import stream
+from hil.calibration.states import SurfaceState
+from hil.calibration.twin import Twin
 from hil.channels.bench import STALE_DB
+from hil.common.layout import Codes
+from hil.common.progress import progress
+from hil.common.seeds import stream
 
 _ROUNDS = 8
 _VALUES_AT_ONCE = 2**19

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from calibration.states import Quantiser, States, codes_of
-from drivers.errors import InputError
-from drivers.layout import Codes, Layout
+from hil.calibration.states import Quantiser, States, codes_of
+from hil.common.errors import InputError
+from hil.common.layout import Codes, Layout
 
 MAX_CHOICES = 2**28
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from drivers.contracts import Analyzer, Clock
-from drivers.errors import InputError
+from hil.common.errors import InputError
+from hil.drivers.contracts import Analyzer, Clock
 from hil.link.reading import Coherence, Position, Reading
 
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from drivers.seeds import stream
+from hil.common.seeds import stream
 from hil.link.grid import OCCUPIED, PREFIX_SAMPLES, Grid
 
 LEVEL = 0.2  # rms over all ports, in converter full scales, of symbols with unit power a tone

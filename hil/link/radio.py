@@ -8,9 +8,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from drivers.contracts import Clock, Radio
-from drivers.errors import InputError, RunError
 from hil.bench.file import LinkTable
+from hil.common.errors import InputError, RunError
+from hil.drivers.contracts import Clock, Radio
 from hil.link import sync
 from hil.link.frame import Frame
 from hil.link.grid import Grid

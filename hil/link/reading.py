@@ -5,7 +5,7 @@ from typing import Literal, Protocol
 
 import numpy as np
 
-from drivers.errors import RunError
+from hil.common.errors import RunError
 
 Coherence = Literal["shared clock", "reference channel", "none"]
 Fault = Literal["lost", "weak", "clipped", "overflow", "broken", "jammed", "distorted"]

@@ -10,11 +10,11 @@ from typing import Literal, TypeVar
 
 import numpy as np
 
-from drivers.contracts import Checks
-from drivers.errors import DeviceError, InputError, RunError
-from drivers.layout import Codes, count, take
-from drivers.threads import one_blas_thread
 from hil.bench import Bench
+from hil.common.errors import DeviceError, InputError, RunError
+from hil.common.layout import Codes, count, take
+from hil.common.threads import one_blas_thread
+from hil.drivers.contracts import Checks
 from hil.link.analyzer import AnalyzerLink
 from hil.link.drift import Mark, Wander, without_drift
 from hil.link.radio import RadioLink

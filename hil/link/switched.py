@@ -7,10 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from drivers.contracts import Switch
-from drivers.errors import InputError
-from drivers.layout import Layout
-from drivers.specs import Side, antennas_by_channel
+from hil.common.errors import InputError
+from hil.common.geometry import Side
+from hil.common.layout import Layout
+from hil.drivers.contracts import Switch
+from hil.drivers.specs import antennas_by_channel
 from hil.link.reading import Coherence, FrameError, Link, Position, Reading
 
 

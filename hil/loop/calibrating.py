@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from calibration.fitting.data import Part, parts
-from calibration.fitting.scoring import comparable, influence, magnitudes_only
-from calibration.measurements import FILE_NAME as MEASUREMENTS_FILE
-from calibration.measurements import Measurements
-from calibration.twin import FILE_NAME as TWIN_FILE
-from calibration.twin import Twin, load_twin
 from hil.bench import Bench
+from hil.calibration.fitting.data import Part, parts
+from hil.calibration.fitting.scoring import comparable, influence, magnitudes_only
+from hil.calibration.measurements import FILE_NAME as MEASUREMENTS_FILE
+from hil.calibration.measurements import Measurements
+from hil.calibration.twin import FILE_NAME as TWIN_FILE
+from hil.calibration.twin import Twin, load_twin
 from hil.runs.folder import Run
 from hil.sounding.campaign import CalibrationSettings, calibrate_bench
 

@@ -4,22 +4,22 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from calibration import measurements as measurement_files
-from calibration.twin import Twin, latest
-from drivers.errors import InputError
-from drivers.progress import log
-from drivers.stored import write_whole
 from hil import config
-from hil.experiment import Experiment, split_overrides
+from hil.calibration import measurements as measurement_files
+from hil.calibration.twin import Twin, latest
+from hil.common.errors import InputError
+from hil.common.progress import log
+from hil.common.stored import write_whole
 from hil.loop.calibrating import calibrate_into, keep_twin
 from hil.loop.estimate import estimated_bench_time_s
+from hil.loop.experiment import Experiment, split_overrides
 from hil.loop.idle import refuse
 from hil.loop.inferring import infer_into
+from hil.loop.models import FILE_NAME as MODEL_FILE
 from hil.loop.plan import Plan
 from hil.loop.recording import Folder, origin, reported
 from hil.loop.training import note_models, train_into, untrained
 from hil.runs.folder import Run, check_free
-from hil.runs.models import FILE_NAME as MODEL_FILE
 
 _OF_TRAINING = {"training", "control_training", "model"}
 

@@ -6,9 +6,9 @@ A file may hold them, because it serves other runs too: with another trainer, or
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from drivers.errors import InputError
+from hil.common.errors import InputError
 from hil.data.sets import Task
-from hil.experiment import Experiment
+from hil.loop.experiment import Experiment
 
 _DRIFT = ("inference.check_every_s", "inference.stale_db", "inference.max_recalibrations")
 

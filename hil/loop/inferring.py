@@ -5,15 +5,16 @@ from pathlib import Path
 
 from torch import Tensor
 
-from calibration.fitting.coverage import MIN_PATTERNS
-from calibration.twin import Twin
-from drivers.errors import RunError
-from drivers.progress import log, progress
-from drivers.stored import RECALIBRATION
 from hil.bench import Bench
+from hil.calibration.fitting.coverage import MIN_PATTERNS
+from hil.calibration.twin import Twin
 from hil.channels.bench import BenchChannel, Verdict
+from hil.common.errors import RunError
+from hil.common.progress import log, progress
+from hil.common.stored import RECALIBRATION
 from hil.link.radio import RadioLink
 from hil.loop.calibrating import keep_twin, note_bench_use
+from hil.loop.models import MAIN, Models
 from hil.loop.plan import Plan
 from hil.loop.scoring import Tap, answer, controls, note_score, score, score_control, spans
 from hil.loop.training import (
@@ -24,11 +25,10 @@ from hil.loop.training import (
     train_models,
 )
 from hil.runs.folder import Run
-from hil.runs.models import MAIN, Models
 from hil.sounding.campaign import calibrate_bench
-from hil.systems import System
-from hil.systems.tally import Tally
 from hil.training.checkpoint import Checkpoint
+from hil.training.system import System
+from hil.training.tally import Tally
 
 RECALIBRATION_SHARE = 0.4  # of the first calibration's probes
 _MUCH_WORSE_DB = 4.0  # an update this far behind the old twin is done again with all the probes

@@ -7,20 +7,20 @@ from typing import Any
 
 import torch
 
-from calibration.fading.sets import ChannelSet
-from calibration.models.nominal import has_geometry
-from calibration.twin import Twin, load_twin
-from drivers.errors import InputError, RunError
-from drivers.layout import Layout
 from hil import config
 from hil.bench import Bench
+from hil.calibration.fading.sets import ChannelSet
+from hil.calibration.models.nominal import has_geometry
+from hil.calibration.twin import Twin, load_twin
 from hil.channels.models import FadingChannel, Wire
+from hil.common.errors import InputError, RunError
+from hil.common.layout import Layout
 from hil.data.sets import Task
-from hil.experiment import Experiment, split_overrides
+from hil.loop.experiment import Experiment, split_overrides
 from hil.loop.idle import asked_in_vain, idle_settings
+from hil.loop.models import MAIN
 from hil.loop.start import load_weights
-from hil.runs.models import MAIN
-from hil.systems import System
+from hil.training.system import System
 from hil.training.trainers import check_trainer, seeded
 
 

@@ -4,11 +4,11 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
-from calibration import twin as twin_files
-from calibration.twin import latest
+from hil.calibration import twin as twin_files
+from hil.calibration.twin import latest
+from hil.loop.models import FILE_NAME as MODEL_FILE
 from hil.report.page import write_report
 from hil.runs.folder import Run
-from hil.runs.models import FILE_NAME as MODEL_FILE
 
 Folder = str | Path
 

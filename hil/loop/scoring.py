@@ -7,16 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from calibration.fitting.scoring import decibels
-from calibration.states import States
-from drivers.progress import progress
-from drivers.seeds import stream
+from hil.calibration.states import States
 from hil.channels.seam import Channel, Knows, Wrapper, model_of, symbol_power
+from hil.common.progress import progress
+from hil.common.seeds import stream
+from hil.common.units import decibels
+from hil.loop.models import MAIN, Models
 from hil.loop.plan import Plan
 from hil.runs.folder import Run
-from hil.runs.models import MAIN, Models
-from hil.systems import System
-from hil.systems.tally import Tally
+from hil.training.system import System
+from hil.training.tally import Tally
 
 _KEPT_SYMBOLS = 600
 _KEPT_PORTS = 4

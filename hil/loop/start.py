@@ -7,11 +7,11 @@ from typing import Protocol, runtime_checkable
 import torch
 from torch import Tensor
 
-from calibration.tensors import load_tensors
-from drivers.errors import InputError
-from drivers.settings import naming
-from hil.runs.models import FILE_NAME, MAIN
-from hil.systems import System
+from hil.calibration.tensors import load_tensors
+from hil.common.errors import InputError
+from hil.common.settings import naming
+from hil.loop.models import FILE_NAME, MAIN
+from hil.training.system import System
 
 
 @runtime_checkable

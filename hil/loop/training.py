@@ -6,23 +6,23 @@ from dataclasses import asdict
 import numpy as np
 import torch
 
-from calibration.anchor import match_opening
-from calibration.fitting.scoring import decibels
-from calibration.twin import Twin
-from drivers.errors import RunError
-from drivers.seeds import stream
-from drivers.stored import CHECKPOINTS
 from hil.bench import Bench
+from hil.calibration.anchor import match_opening
+from hil.calibration.twin import Twin
 from hil.channels.bench import BenchChannel
 from hil.channels.models import TwinChannel, Wire
 from hil.channels.nominal import nominal_twin
 from hil.channels.seam import Channel
+from hil.common.errors import RunError
+from hil.common.seeds import stream
+from hil.common.stored import CHECKPOINTS
+from hil.common.units import decibels
 from hil.loop.calibrating import note_bench_use
+from hil.loop.models import FILE_NAME as MODEL_FILE
+from hil.loop.models import MAIN, Models
 from hil.loop.plan import Plan
 from hil.loop.scoring import note_score, score
 from hil.runs.folder import Run
-from hil.runs.models import FILE_NAME as MODEL_FILE
-from hil.runs.models import MAIN, Models
 from hil.training.checkpoint import Checkpoint
 from hil.training.trainers import (
     Effort,

@@ -5,20 +5,20 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from calibration import measurements as measurement_files
-from calibration.fading.sets import FILE_NAME as CHANNELS_FILE
-from calibration.fitting.coverage import require_enough
-from calibration.fitting.fit import fit as fit_twin
-from calibration.formats import FileOptions, read_measurements
-from calibration.twin import Twin, load_twin
-from drivers.errors import InputError, RunError
-from drivers.layout import count as count_patterns
-from drivers.settings import parse
 from hil import config
 from hil.bench import Bench
+from hil.calibration import measurements as measurement_files
+from hil.calibration.fading.sets import FILE_NAME as CHANNELS_FILE
+from hil.calibration.fitting.coverage import require_enough
+from hil.calibration.fitting.fit import fit as fit_twin
+from hil.calibration.formats import FileOptions, read_measurements
+from hil.calibration.twin import Twin, load_twin
 from hil.channels.bench import BenchChannel
-from hil.experiment import ExperimentFile, split_overrides
+from hil.common.errors import InputError, RunError
+from hil.common.layout import count as count_patterns
+from hil.common.settings import parse
 from hil.loop.calibrating import calibrate_into, keep_twin, note_bench_use
+from hil.loop.experiment import ExperimentFile, split_overrides
 from hil.loop.idle import asked_in_vain, refuse
 from hil.loop.plan import bench_settings, checked_device
 from hil.loop.recording import Folder, origin, reported

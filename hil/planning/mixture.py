@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from drivers.errors import InputError
+from hil.common.errors import InputError
 from hil.planning.packets import q
 
 PAPER_VARIANCE = 3.0

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from drivers.errors import InputError
-from drivers.settings import naming, parse
+from hil.common.errors import InputError
+from hil.common.settings import naming, parse
 from hil.data.labelled import Labelled
 from hil.planning.accuracy import expected, tied_best
 from hil.planning.features import TABLE_VIEWS, OwnFeatures

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from drivers.errors import InputError
-from drivers.settings import Settings
+from hil.common.errors import InputError
+from hil.common.settings import Settings
 from hil.planning.budget import Budget, Mode, exact
 from hil.planning.packets import URLLC_ERROR, inversion_threshold
 

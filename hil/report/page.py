@@ -10,7 +10,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
 
-from drivers.stored import write_whole
+from hil.common.stored import write_whole
 from hil.report import facts
 from hil.report.figures import figures
 from hil.runs.folder import Run

@@ -2,8 +2,8 @@
 
 import errno
 
-from drivers.errors import MetahilError
-from drivers.signals import Terminated
+from hil.common.errors import MetahilError
+from hil.common.signals import Terminated
 
 RESUMABLE = ("run", "calibrate", "train", "infer")
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT)

@@ -12,9 +12,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from drivers.errors import InputError
-from drivers.signals import deferring_signals, exiting_on_termination
-from drivers.stored import CHECKPOINTS, RECALIBRATION, check_header, header, to_json, write_whole
+from hil.common.errors import InputError
+from hil.common.signals import deferring_signals, exiting_on_termination
+from hil.common.stored import CHECKPOINTS, RECALIBRATION, check_header, header, to_json, write_whole
 from hil.runs.endings import cause_of, how_to_resume, is_interruption
 from hil.runs.resuming import require_same_devices, require_same_settings
 from hil.runs.writer import LOCK_FILE, is_being_written, writing

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from drivers.errors import InputError, RunError
+from hil.common.errors import InputError, RunError
 
 # Where a device is plugged in, or a file lies, may change. What it is may not.
 _MAY_CHANGE = frozenset({"port", "uri", "host", "resource", "address", "device", "name", "folder"})

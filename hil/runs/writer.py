@@ -9,7 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from drivers.errors import InputError
+from hil.common.errors import InputError
 
 LOCK_FILE = "writer.lock"
 _WAIT_S = 0.5  # longer than `is_being_written` holds the lock

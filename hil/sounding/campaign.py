@@ -7,20 +7,20 @@ from pathlib import Path
 import numpy as np
 from pydantic import Field
 
-from calibration import journal, measurements
-from calibration.fitting.coverage import MIN_PATTERNS
-from calibration.fitting.data import Data
-from calibration.fitting.fit import fit, survey, survey_sizes
-from calibration.fitting.recipes import ModelName
-from calibration.fitting.scoring import noise_floor_db
-from calibration.fitting.starts import move_to_opening
-from calibration.measurements import Measurements
-from calibration.twin import Twin
-from drivers.errors import RunError
-from drivers.layout import Codes, Layout, count
-from drivers.progress import log
-from drivers.settings import Settings
 from hil.bench import Bench
+from hil.calibration import journal, measurements
+from hil.calibration.fitting.coverage import MIN_PATTERNS
+from hil.calibration.fitting.data import Data
+from hil.calibration.fitting.fit import fit, survey, survey_sizes
+from hil.calibration.fitting.recipes import ModelName
+from hil.calibration.fitting.scoring import noise_floor_db
+from hil.calibration.fitting.starts import move_to_opening
+from hil.calibration.measurements import Measurements
+from hil.calibration.twin import Twin
+from hil.common.errors import RunError
+from hil.common.layout import Codes, Layout, count
+from hil.common.progress import log
+from hil.common.settings import Settings
 from hil.link.radio import NO_PHASE
 from hil.link.session import SHOTS_PER_REFERENCE
 from hil.sounding.designs import Design, design

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from calibration.fading.sets import MAX_VALUES, write_channels
-from calibration.fitting.scoring import decibels
-from drivers.errors import InputError, RunError
-from drivers.layout import Codes, Layout, count, take
-from drivers.progress import progress
 from hil.bench import Bench
-from hil.channels.cascade import CascadeProbes, last_cells
+from hil.calibration.fading.sets import MAX_VALUES, write_channels
+from hil.common.errors import InputError, RunError
+from hil.common.layout import Codes, Layout, count, take
+from hil.common.progress import progress
+from hil.common.units import decibels
 from hil.link.session import Session, Shot
+from hil.sounding.cascade import CascadeProbes, last_cells
 from hil.sounding.probes import NO_EFFECT, sounding_instrument
 from hil.sounding.watch import NEVER_SETTLES, RoomChange, Watch, announce
 

@@ -7,11 +7,11 @@ from typing import Literal
 
 import numpy as np
 
-from calibration.fitting.contest import MAX_AFFINE_VALUES
-from calibration.fitting.data import Part, parts
-from drivers.errors import InputError
-from drivers.layout import Codes, Layout
-from drivers.seeds import stream
+from hil.calibration.fitting.contest import MAX_AFFINE_VALUES
+from hil.calibration.fitting.data import Part, parts
+from hil.common.errors import InputError
+from hil.common.layout import Codes, Layout
+from hil.common.seeds import stream
 
 Design = Literal["random", "orthogonal"]
 

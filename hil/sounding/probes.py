@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from calibration.journal import Journal, read_journal
-from calibration.measurements import Measurements, checked_batch
-from drivers.errors import RunError
-from drivers.layout import Codes, CodesLike, count, take
-from drivers.progress import log, progress
 from hil.bench import Bench
+from hil.calibration.journal import Journal, read_journal
+from hil.calibration.measurements import Measurements, checked_batch
+from hil.common.errors import RunError
+from hil.common.layout import Codes, CodesLike, count, take
+from hil.common.progress import log, progress
 from hil.link.reading import FrameError, Reading
 from hil.link.session import Instrument, Session, Shot
 from hil.sounding.rejoin import rejoin

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibration.anchor import match_opening
-from calibration.measurements import Measurements
-from drivers.errors import RunError
-from drivers.layout import take
+from hil.calibration.anchor import match_opening
+from hil.calibration.measurements import Measurements
+from hil.common.errors import RunError
+from hil.common.layout import take
 from hil.link.session import Session, Shot
 from hil.sounding.watch import PATTERNS, Watch
 

@@ -11,9 +11,9 @@ from typing import TypedDict
 import numpy as np
 from scipy import special
 
-from drivers.errors import RunError
-from drivers.layout import Codes
-from drivers.progress import log
+from hil.common.errors import RunError
+from hil.common.layout import Codes
+from hil.common.progress import log
 from hil.link.reading import Reading
 from hil.link.session import Session, Shot
 

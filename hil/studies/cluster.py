@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from drivers.errors import InputError, RunError
-from drivers.progress import log
+from hil.common.errors import InputError, RunError
+from hil.common.progress import log
 from hil.studies.jobs import Job, Outcome, failure
 from hil.studies.pool import Pool, Runner
 

@@ -10,9 +10,9 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, NonNegativeInt
 
-from drivers.errors import InputError, unknown
-from drivers.settings import Settings, parse
 from hil import config
+from hil.common.errors import InputError, unknown
+from hil.common.settings import Settings, parse
 from hil.studies.inputs import names_a_file
 
 MAX_TRIALS = 10_000

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from drivers.errors import InputError
-from drivers.stored import MODEL_FILE, TWIN_FILE
+from hil.common.errors import InputError
+from hil.common.stored import MODEL_FILE, TWIN_FILE
 from hil.data.files import visible_files
 
 MAX_BYTES = 2 * 2**30

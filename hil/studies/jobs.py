@@ -11,8 +11,8 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 import hil
-from drivers.errors import MetahilError, RunError
-from drivers.progress import quietly
+from hil.common.errors import MetahilError, RunError
+from hil.common.progress import quietly
 from hil.config import Document
 from hil.studies.inputs import Files, with_paths
 

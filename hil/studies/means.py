@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from hil.intervals import student_reach
+from hil.common.intervals import student_reach
 from hil.studies.file import dotted, shown
 
 

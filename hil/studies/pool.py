@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager, suppress
 
-from drivers.signals import deferring_signals
+from hil.common.signals import deferring_signals
 from hil.studies.jobs import Job, Outcome
 
 # Does the jobs, given the content of their files, and yields each as it ends.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from drivers.errors import unknown
+from hil.common.errors import unknown
 from hil.report.figures import label, new_figure
 from hil.report.page import write_page
 from hil.runs.writer import is_being_written

@@ -7,11 +7,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from drivers.errors import InputError
-from drivers.progress import log, progress
-from drivers.signals import deferring_signals, exiting_on_termination
-from drivers.stored import TWIN_FILE, header
 from hil import config
+from hil.common.errors import InputError
+from hil.common.progress import log, progress
+from hil.common.signals import deferring_signals, exiting_on_termination
+from hil.common.stored import TWIN_FILE, header
 from hil.loop.plan import checked_device
 from hil.runs.folder import check_free
 from hil.studies.cluster import check_address, cluster

@@ -10,13 +10,13 @@ from typing import Any
 
 import pooch
 
-from drivers.errors import InputError
-from drivers.progress import progress
-from drivers.settings import naming
-from drivers.stored import TWIN_FILE
 from hil import config
 from hil.bench import Bench
 from hil.bench.file import DEVICE_TABLES
+from hil.common.errors import InputError
+from hil.common.progress import progress
+from hil.common.settings import naming
+from hil.common.stored import TWIN_FILE
 from hil.loop.idle import refuse
 from hil.loop.plan import Plan
 from hil.runs.folder import Run

@@ -1,13 +1,13 @@
 """The systems that an experiment can name. Each is written once, against the channel seam."""
 
 from hil.systems.aircnn import AirCnn
-from hil.systems.base import System
 from hil.systems.diffractive import Diffractive
 from hil.systems.focus import Focus
 from hil.systems.lola import LolaMixture, LolaNetwork
 from hil.systems.minn import Minn
 from hil.systems.ota_linear import LinearClassifier
 from hil.systems.sis import Sis
+from hil.training.system import System
 
 SYSTEMS: dict[str, type[System]] = {
     "minn": Minn,

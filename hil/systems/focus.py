@@ -7,14 +7,14 @@ import torch
 from pydantic import NonNegativeInt
 from torch import Tensor
 
-from drivers.errors import InputError
-from drivers.layout import Layout
-from drivers.settings import Settings
 from hil.channels.seam import Channel, Knows
+from hil.common.errors import InputError
+from hil.common.layout import Layout
+from hil.common.settings import Settings
 from hil.data.sets import DataSettings, Split, Task
 from hil.layers.surfaces import SurfaceWeights
-from hil.systems.base import System
-from hil.systems.tally import MeanPower, Tally
+from hil.training.system import System
+from hil.training.tally import MeanPower, Tally
 
 _READINGS = 8
 

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterable
 
-from drivers.errors import InputError
-from drivers.settings import Settings
+from hil.common.errors import InputError
+from hil.common.settings import Settings
 
 # Keys, whether they are without effect here, and what they are for.
 Rule = tuple[tuple[str, ...], bool, str]

@@ -9,9 +9,9 @@ import torch
 from pydantic import Field, JsonValue, field_validator, model_validator
 from torch import Tensor, nn
 
-from drivers.errors import InputError, unknown
-from drivers.settings import Settings
-from hil.data import factories
+from hil.common import plugins
+from hil.common.errors import InputError, unknown
+from hil.common.settings import Settings
 from hil.data.sets import Split
 from hil.systems.idle import Rule
 
@@ -50,7 +50,7 @@ class NetworkSettings(Settings):
     @classmethod
     def _known(cls, kind: str, field: Any) -> str:
         if ":" in kind:
-            return factories.checked_name(kind)
+            return plugins.checked_name(kind)
         known = _KINDS[field.field_name]
         if kind.lower() not in known:
             raise unknown(field.field_name, kind, [*known, "package.module:factory"])
@@ -68,7 +68,7 @@ def encoder(settings: NetworkSettings, data: Split, outputs: int) -> nn.Module:
     """Inputs like those of `data` to real `[n, outputs]`."""
     kind, shape = settings.encoder, tuple(data.inputs.shape[1:])
     if ":" in kind:
-        own = factories.call(kind, shape, outputs, **settings.encoder_options)
+        own = plugins.call(kind, shape, outputs, **settings.encoder_options)
         return _checked(own, kind, data.batch(slice(2), "cpu")[0], outputs)
     layers: list[nn.Module] = []
     if kind != "dense":
@@ -86,7 +86,7 @@ def decoder_layers(settings: NetworkSettings, inputs: int, outputs: int) -> list
     """Real `[n, inputs]` to `[n, outputs]`."""
     if settings.decoder == "dense":
         return dense(inputs, *settings.decoder_widths, outputs)
-    own = factories.call(settings.decoder, inputs, outputs, **settings.decoder_options)
+    own = plugins.call(settings.decoder, inputs, outputs, **settings.decoder_options)
     return [_checked(own, settings.decoder, torch.ones(2, inputs), outputs)]
 
 

@@ -8,13 +8,13 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from calibration.twin import Twin
-from drivers.layout import Layout
-from drivers.settings import Settings
+from hil.calibration.twin import Twin
 from hil.channels.seam import Channel
+from hil.common.layout import Layout
+from hil.common.settings import Settings
 from hil.data.sets import Task
 from hil.layers.linear import OtaLinear
-from hil.systems.base import System
+from hil.training.system import System
 
 
 class LinearSettings(Settings):

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from calibration.tensors import load_tensors, save_tensors
+from hil.calibration.tensors import load_tensors, save_tensors
 
 EVERY_S = 1.0
 _MAX_SHARE = 0.02  # of the time that saving may take

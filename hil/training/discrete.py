@@ -7,14 +7,14 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from drivers.errors import RunError
-from drivers.layout import Codes
-from drivers.progress import progress
 from hil.channels.seam import Channel
+from hil.common.errors import RunError
+from hil.common.layout import Codes
+from hil.common.progress import progress
 from hil.data.sets import Split
-from hil.systems.base import System
 from hil.training.checkpoint import Checkpoint
 from hil.training.gradient import batches, device_of, thinned
+from hil.training.system import System
 
 _MAX_CODES_TRIED = 8  # for one cell in one sweep
 

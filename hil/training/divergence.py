@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from drivers.errors import RunError
+from hil.common.errors import RunError
 
 _BLOWN_UP = 20.0  # times the first loss, or times 1 if that is smaller
 _RECOVERED = 0.1  # the share of the first loss by which the last must lie under it

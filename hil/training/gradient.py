@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor, nn
 
-from drivers.progress import progress
 from hil.channels.seam import Channel
+from hil.common.progress import progress
 from hil.data.sets import Split
-from hil.systems.base import System
 from hil.training.checkpoint import Descent
 from hil.training.divergence import require_converging, require_finite
 from hil.training.settings import TrainingSettings
+from hil.training.system import System
 
 _CURVE_POINTS = 100
 _WARM_UP = 0.05

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from drivers.settings import Settings
+from hil.common.settings import Settings
 
 Trainer = Literal["twin", "physics-aware", "spsa", "greedy", "conditional-mean", "fine-tune"]
 

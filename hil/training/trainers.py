@@ -7,17 +7,17 @@ from dataclasses import dataclass
 
 import torch
 
-from calibration.twin import Twin
-from drivers.errors import InputError
-from drivers.seeds import derive, stream
+from hil.calibration.twin import Twin
 from hil.channels.bench import BenchChannel, PhysicsAware
 from hil.channels.models import TwinChannel
 from hil.channels.seam import Channel
+from hil.common.errors import InputError
+from hil.common.seeds import derive, stream
 from hil.data.sets import Split
-from hil.systems.base import System
 from hil.training import discrete, gradient
 from hil.training.checkpoint import Checkpoint, Descent
 from hil.training.settings import TrainingSettings
+from hil.training.system import System
 
 _SEARCHES = ("greedy", "conditional-mean")
 _BENCH_RATE = 0.5  # of the digital learning rate: the bench steps start from a trained model

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
-from drivers.settings import parse
+from hil.common.settings import parse
 
 HOST = "127.0.0.1"
 ADDRESS_KEYS = {

@@ -11,13 +11,13 @@ from typing import Any, Literal, Protocol, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from drivers.errors import InputError
-from drivers.specs import SurfaceSpec
-from drivers.surfaces.frames import Text
-from drivers.transports import BITS_PER_BYTE
-from sim_backends.emulators.cables import PtyLine, Rfc2217Line, SocketLine
-from sim_backends.emulators.faults import CUTS, Fault, Faults, FaultySettings
-from sim_backends.surface import SimSurface
+from hil.common.errors import InputError
+from hil.common.geometry import SurfaceSpec
+from hil.drivers.surfaces.frames import Text
+from hil.drivers.transports import BITS_PER_BYTE
+from hil.sim_backends.emulators.cables import PtyLine, Rfc2217Line, SocketLine
+from hil.sim_backends.emulators.faults import CUTS, Fault, Faults, FaultySettings
+from hil.sim_backends.surface import SimSurface
 
 USUAL_LINE: Literal["pty", "socket"] = "socket" if sys.platform == "win32" else "pty"
 _STALE_AFTER_S = (

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Protocol
 
-from sim_backends.emulators.base import HOST, TcpServer
+from hil.sim_backends.emulators.base import HOST, TcpServer
 
 
 class Listener(Protocol):

@@ -10,11 +10,11 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from drivers.errors import InputError
-from drivers.visa import is_message_based
-from sim_backends.emulators.base import HOST, TcpServer
-from sim_backends.emulators.faults import CUTS, Fault, Faults, FaultySettings
-from sim_backends.emulators.vxi11 import Vxi11Channel, checked_bytes
+from hil.common.errors import InputError
+from hil.drivers.visa import is_message_based
+from hil.sim_backends.emulators.base import HOST, TcpServer
+from hil.sim_backends.emulators.faults import CUTS, Fault, Faults, FaultySettings
+from hil.sim_backends.emulators.vxi11 import Vxi11Channel, checked_bytes
 
 _MAX_LINE_BYTES = 2**16
 

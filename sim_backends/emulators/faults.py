@@ -10,8 +10,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from drivers.seeds import stream
-from drivers.settings import Settings
+from hil.common.seeds import stream
+from hil.common.settings import Settings
 
 Kind = Literal["die", "reboot", "unplug", "drop", "late", "garble", "split"]
 # A test may also have a SCPI line refused or ignored, or give the bytes that replace its reply.

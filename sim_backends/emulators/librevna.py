@@ -2,8 +2,8 @@
 
 from typing import ClassVar
 
-from sim_backends.emulators.scpi import ScpiError, choice
-from sim_backends.emulators.vna_commands import Commands, Family, Limits
+from hil.sim_backends.emulators.scpi import ScpiError, choice
+from hil.sim_backends.emulators.vna_commands import Commands, Family, Limits
 
 _EXCITE_ALL = "Acquisition.alwaysExciteBothPorts"
 # The release of the GUI that brought each command.

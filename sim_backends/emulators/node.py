@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from drivers.contracts import Analyzer, Radio, Surface
-from drivers.remote import wire
-from drivers.remote.endpoint import Endpoint
-from drivers.remote.served import Served
-from drivers.remote.server import Server
-from drivers.remote.shapes import keys_of
-from sim_backends.emulators.base import HOST
-from sim_backends.emulators.faults import Fault, Faults, FaultySettings
+from hil.drivers.contracts import Analyzer, Radio, Surface
+from hil.drivers.remote import wire
+from hil.drivers.remote.endpoint import Endpoint
+from hil.drivers.remote.served import Served
+from hil.drivers.remote.server import Server
+from hil.drivers.remote.shapes import keys_of
+from hil.sim_backends.emulators.base import HOST
+from hil.sim_backends.emulators.faults import Fault, Faults, FaultySettings
 
 _KINDS = {"surface": Surface, "radio": Radio, "analyzer": Analyzer, "switch": object}
 _ENVELOPE = 7  # the bytes that name the protocol

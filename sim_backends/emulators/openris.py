@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from drivers.errors import InputError
-from drivers.surfaces.openris import TileSettings
-from sim_backends.emulators.base import HOST
-from sim_backends.emulators.board import BoardEmulator, BoardSettings, Cells
-from sim_backends.emulators.cables import SocketLine
+from hil.common.errors import InputError
+from hil.drivers.surfaces.openris import TileSettings
+from hil.sim_backends.emulators.base import HOST
+from hil.sim_backends.emulators.board import BoardEmulator, BoardSettings, Cells
+from hil.sim_backends.emulators.cables import SocketLine
 
 _FRAME = 1025
 # What each of a cell's two digits adds to its code. Antennas see one polarisation.

@@ -9,8 +9,8 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field, field_validator
 
-from drivers.errors import InputError
-from sim_backends.emulators.board import BoardEmulator, Cells, SerialBoardSettings
+from hil.common.errors import InputError
+from hil.sim_backends.emulators.board import BoardEmulator, Cells, SerialBoardSettings
 
 _BAUD = 115_200
 _SHIFT_S = 70e-6  # clocking a pattern into the shift registers

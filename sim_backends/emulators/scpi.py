@@ -4,7 +4,7 @@ import inspect
 import re
 from collections.abc import Callable, Mapping
 
-from sim_backends.emulators.dialogue import InstrumentSettings, LineServer
+from hil.sim_backends.emulators.dialogue import InstrumentSettings, LineServer
 
 Reply = str | bytes | None
 Handler = Callable[..., Reply]  # takes the header's numeric suffixes, then the parameters

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from drivers.errors import InputError, unknown
-from drivers.surfaces.stack import BoardTables
-from sim_backends.emulators.base import settings_like
-from sim_backends.emulators.openris import OpenRisEmulator
-from sim_backends.emulators.opensourceris import OpenSourceRisEmulator
-from sim_backends.emulators.template import TemplateEmulator
-from sim_backends.surface import SimSurface
+from hil.common.errors import InputError, unknown
+from hil.drivers.surfaces.stack import BoardTables
+from hil.sim_backends.emulators.base import settings_like
+from hil.sim_backends.emulators.openris import OpenRisEmulator
+from hil.sim_backends.emulators.opensourceris import OpenSourceRisEmulator
+from hil.sim_backends.emulators.template import TemplateEmulator
+from hil.sim_backends.surface import SimSurface
 
 _BOARDS: dict[str, Any] = {
     "template": TemplateEmulator,

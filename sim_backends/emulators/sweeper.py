@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from sim_backends.analyzer import SimAnalyzer
-from sim_backends.emulators.scpi import ScpiError
+from hil.sim_backends.analyzer import SimAnalyzer
+from hil.sim_backends.emulators.scpi import ScpiError
 
 
 class Sweeper:

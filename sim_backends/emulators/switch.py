@@ -5,11 +5,11 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, Literal
 
-from drivers.errors import InputError
-from drivers.instruments.settings import PORT, SwitchCommands
-from sim_backends.emulators.dialogue import InstrumentSettings, LineServer
-from sim_backends.emulators.scpi import ScpiError, ScpiServer
-from sim_backends.switch import SimSwitch
+from hil.common.errors import InputError
+from hil.drivers.instruments.settings import PORT, SwitchCommands
+from hil.sim_backends.emulators.dialogue import InstrumentSettings, LineServer
+from hil.sim_backends.emulators.scpi import ScpiError, ScpiServer
+from hil.sim_backends.switch import SimSwitch
 
 _FIRST_CHANNEL = 101
 

@@ -9,11 +9,11 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from drivers.surfaces.frames import FrameFormat, FrameSettings, Text
-from drivers.transports import BITS_PER_BYTE
-from sim_backends.emulators.base import HOST
-from sim_backends.emulators.board import USUAL_LINE, BoardEmulator, Cells, SerialBoardSettings
-from sim_backends.emulators.cables import SocketLine
+from hil.drivers.surfaces.frames import FrameFormat, FrameSettings, Text
+from hil.drivers.transports import BITS_PER_BYTE
+from hil.sim_backends.emulators.base import HOST
+from hil.sim_backends.emulators.board import USUAL_LINE, BoardEmulator, Cells, SerialBoardSettings
+from hil.sim_backends.emulators.cables import SocketLine
 
 _DIGITS = {"bit": (1, rb"[01]"), "hex": (4, rb"[0-9A-Fa-f]"), "byte": (8, rb".")}
 _MAX_NOISE = 4096  # bytes kept beyond the longest frame

@@ -5,15 +5,15 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from drivers.errors import InputError
-from drivers.instruments.dialects import DialectName
-from drivers.instruments.settings import AnyCaseDialect, Ports
-from sim_backends.analyzer import SimAnalyzer
-from sim_backends.emulators.dialogue import InstrumentSettings
-from sim_backends.emulators.librevna import LibreVna
-from sim_backends.emulators.scpi import ScpiServer
-from sim_backends.emulators.sweeper import Sweeper
-from sim_backends.emulators.vna_commands import Cmt, Family, Pna, Znb, Zva
+from hil.common.errors import InputError
+from hil.drivers.instruments.dialects import DialectName
+from hil.drivers.instruments.settings import AnyCaseDialect, Ports
+from hil.sim_backends.analyzer import SimAnalyzer
+from hil.sim_backends.emulators.dialogue import InstrumentSettings
+from hil.sim_backends.emulators.librevna import LibreVna
+from hil.sim_backends.emulators.scpi import ScpiServer
+from hil.sim_backends.emulators.sweeper import Sweeper
+from hil.sim_backends.emulators.vna_commands import Cmt, Family, Pna, Znb, Zva
 
 FAMILIES: dict[DialectName, type[Family]] = {
     "pna": Pna,

@@ -8,8 +8,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from sim_backends.emulators.scpi import Handler, Reply, ScpiError, boolean, choice, number
-from sim_backends.emulators.sweeper import Sweeper
+from hil.sim_backends.emulators.scpi import Handler, Reply, ScpiError, boolean, choice, number
+from hil.sim_backends.emulators.sweeper import Sweeper
 
 Commands = dict[str, Handler]
 Limits = dict[str, tuple[float, float]]

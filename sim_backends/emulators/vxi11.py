@@ -9,7 +9,7 @@ import struct
 import time
 from typing import BinaryIO, Protocol
 
-from sim_backends.emulators.faults import CUTS, Fault, Faults
+from hil.sim_backends.emulators.faults import CUTS, Fault, Faults
 
 _CORE_PROGRAM = 0x0607AF
 _CREATE_LINK, _WRITE, _READ, _CLEAR, _DESTROY_LINK = 10, 11, 12, 15, 23

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from calibration.measurements import Measurements
-from calibration.models.affine import Affine
-from calibration.twin import Scores, Twin
+from hil.calibration.measurements import Measurements
+from hil.calibration.models.affine import Affine
+from hil.calibration.twin import Scores, Twin
 from hil.channels.models import TwinChannel
 from hil.layers.conv import SCHEMES, ricean_channel
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import hil
-from calibration import load_twin
+from hil.calibration import load_twin
 from hil.layers.conv import SCHEMES, OtaConv2d
 from tests.aircnn.rig import TINY, convolution, draw, error_db
 from tests.small import SMALL_BENCH

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from drivers.errors import InputError
 from hil.channels.seam import symbol_power
+from hil.common.errors import InputError
 from hil.layers.conv import SCHEMES, OtaConv2d, Schedule, forms, ricean_channel
 from tests.aircnn.rig import Spy, convolution, draw, error_db, selective
 

@@ -5,7 +5,7 @@ import pytest
 from sklearn.datasets import load_digits
 
 import hil
-from drivers.errors import InputError
+from hil.common.errors import InputError
 from hil.training import checkpoint
 from tests.aircnn.rig import TINY
 

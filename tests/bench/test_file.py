@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from drivers.errors import DeviceError, InputError
 from hil import config
 from hil.bench import Bench
 from hil.bench.file import BenchTable, LinkTable
-from sim_backends import effects
-from sim_backends.world import SimDevice
+from hil.common.errors import DeviceError, InputError
+from hil.sim_backends import effects
+from hil.sim_backends.world import SimDevice
 from tests.simulation import rig
 
 DOCS = Path(__file__).parents[2] / "docs"

@@ -8,7 +8,7 @@ import threading
 import numpy as np
 import pytest
 
-from drivers.errors import DeviceError
+from hil.common.errors import DeviceError
 from hil.link.session import Session, Shot
 from tests.link.rig import batch, states, two_devices
 from tests.simulation import rig

@@ -47,9 +47,9 @@ with Bench(sys.argv[1]) as bench, ThreadPoolExecutor(1) as thread:
 # An emitter of no kind that metahil knows, which prints what is done to it.
 SOURCE = """
 import os, signal, sys
-from drivers.errors import DeviceError
-from drivers.pausing import silent_while_stopped
-from drivers.signals import exiting_on_termination
+from hil.common.errors import DeviceError
+from hil.drivers.pausing import silent_while_stopped
+from hil.common.signals import exiting_on_termination
 
 def say(*words):
     print(*words, flush=True)
@@ -259,7 +259,7 @@ def test_a_background_job_that_writes_to_its_terminal_in_a_device_call():
 
 EVERY_SIGNAL = """
 import pickle, signal, sys
-from drivers.signals import Terminated
+from hil.common.signals import Terminated
 from hil.bench import Bench
 
 bench = Bench("sim-ris")

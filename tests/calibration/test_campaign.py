@@ -3,9 +3,9 @@
 import pytest
 
 import hil
-from calibration import Measurements
-from calibration.fitting.data import Part, parts
-from drivers.errors import RunError
+from hil.calibration import Measurements
+from hil.calibration.fitting.data import Part, parts
+from hil.common.errors import RunError
 from hil.sounding.campaign import CalibrationSettings, sound_to_floor
 from tests.link.rig import echoing
 from tests.simulation import rig

@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import calibration
 import hil
-from calibration.fitting.data import Part, parts
-from calibration.fitting.scoring import nmse_db
-from drivers.errors import InputError, RunError
+from hil import calibration
+from hil.calibration.fitting.data import Part, parts
+from hil.calibration.fitting.scoring import nmse_db
 from hil.channels.bench import BenchChannel
+from hil.common.errors import InputError, RunError
 from hil.sounding.campaign import CalibrationSettings
 from tests.small import SMALL_BENCH
 

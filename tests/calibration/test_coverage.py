@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-import calibration
-from calibration.fitting.data import Part, parts
-from drivers.errors import InputError
+from hil import calibration
+from hil.calibration.fitting.data import Part, parts
+from hil.common.errors import InputError
 from hil.sounding.designs import design
 from tests.calibration.truths import Multiport, layout, sounded, spec
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-import calibration
 import hil
-from calibration.fitting.data import Part, parts
-from calibration.fitting.scoring import nmse_db
-from drivers.seeds import complex_normal
+from hil import calibration
+from hil.calibration.fitting.data import Part, parts
+from hil.calibration.fitting.scoring import nmse_db
+from hil.common.seeds import complex_normal
 from hil.sounding.campaign import CalibrationSettings
 from tests.calibration.truths import Multiport, error_db, fresh, layout, sounded, spec
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import hil
-from calibration import Measurements
-from calibration.journal import read_journal
-from drivers.errors import RunError
+from hil.calibration import Measurements
+from hil.calibration.journal import read_journal
+from hil.common.errors import RunError
 from hil.sounding import campaign, channels
 from hil.sounding.probes import room_changes
 from tests.link.rig import batch, echoing, fitted, states, two_devices

@@ -6,11 +6,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-import calibration
-from calibration.anchor import find_anchor
-from calibration.states import Quantiser, SurfaceState
-from drivers.errors import InputError
-from drivers.seeds import complex_normal
+from hil import calibration
+from hil.calibration.anchor import find_anchor
+from hil.calibration.states import Quantiser, SurfaceState
+from hil.common.errors import InputError
+from hil.common.seeds import complex_normal
 from tests.calibration.truths import Multiport, fresh, layout, sounded, spec
 
 TRUTH = Multiport(layout(ris=spec(bits=2)))

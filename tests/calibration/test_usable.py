@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from scipy import stats
 
-import calibration
 from benchmarks.noise_logs import noise_log
-from calibration.fitting.data import Part, parts
-from calibration.fitting.scoring import nmse_db
-from calibration.fitting.significance import independent_values, p_value, pitman_morgan
-from drivers.errors import RunError
-from drivers.seeds import complex_normal
+from hil import calibration
+from hil.calibration.fitting.data import Part, parts
+from hil.calibration.fitting.scoring import nmse_db
+from hil.calibration.fitting.significance import independent_values, p_value, pitman_morgan
+from hil.common.errors import RunError
+from hil.common.seeds import complex_normal
 from tests.calibration.truths import Multiport, layout, sounded, spec
 
 

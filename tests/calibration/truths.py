@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from calibration import Measurements
-from drivers.cells import ideal_table
-from drivers.layout import Layout
-from drivers.seeds import complex_normal
-from drivers.specs import SurfaceSpec
+from hil.calibration import Measurements
+from hil.common.cells import ideal_table
+from hil.common.geometry import SurfaceSpec
+from hil.common.layout import Layout
+from hil.common.seeds import complex_normal
 
 FREQUENCY_HZ = 5.8e9
 WAVELENGTH_M = 299_792_458 / FREQUENCY_HZ

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-import calibration
 import hil
+from hil import calibration
 from hil.cli import app
 from tests.small import SMALL_BENCH, SMALL_EXPERIMENT
 

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from drivers import registry
-from drivers.conformance import Subject, verify
-from drivers.contracts import Emitter, Switch
-from drivers.instruments.dialects import DIALECTS
-from drivers.signals import exiting_on_termination
 from hil.bench import Bench
 from hil.bench.file import DEVICE_TABLES
+from hil.common.signals import exiting_on_termination
+from hil.drivers import registry
+from hil.drivers.conformance import Subject, verify
+from hil.drivers.contracts import Emitter, Switch
+from hil.drivers.instruments.dialects import DIALECTS
 from hil.emulate import Emulation
 
 ANALYZER = {"analyzers.vna": {"driver": "sim", "tx": 1, "rx": 1}}

@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from drivers import registry
+from hil.drivers import registry
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "plugin"

@@ -5,9 +5,9 @@ import functools
 import numpy as np
 import pytest
 
-from drivers.conformance import Subject, verify
-from drivers.contracts import Capture
 from hil.bench import Bench
+from hil.drivers.conformance import Subject, verify
+from hil.drivers.contracts import Capture
 from tests.conformance.test_drivers import ANALYZER, SWITCH, observer
 
 

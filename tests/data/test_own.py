@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from PIL import Image
 from torch.utils.data import Dataset, IterableDataset, TensorDataset, random_split
 
-from drivers.errors import InputError
-from drivers.settings import parse
+from hil.common.errors import InputError
+from hil.common.settings import parse
 from hil.data import cifar, datasets, files, idx
 from hil.data.labelled import Labelled, prepared
 from hil.data.sets import DataSettings, load_task

@@ -9,7 +9,7 @@ import threading
 import numpy as np
 import pytest
 
-from drivers.errors import InputError
+from hil.common.errors import InputError
 from hil.data import idx
 from hil.data.sets import DataSettings, load_task
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import torch
 
 import hil
-from drivers.cells import ideal_table
-from drivers.specs import SurfaceSpec
+from hil.common.cells import ideal_table
+from hil.common.geometry import SurfaceSpec
 from hil.data.sets import Split
 from hil.loop.plan import Plan
 

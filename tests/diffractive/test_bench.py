@@ -7,8 +7,8 @@ import pytest
 from sklearn.datasets import load_digits
 
 import hil
-from calibration.fitting.fit import fit
-from drivers.errors import InputError
+from hil.calibration.fitting.fit import fit
+from hil.common.errors import InputError
 from hil.sounding.campaign import CalibrationSettings, sound_to_floor
 from tests.diffractive import rig
 

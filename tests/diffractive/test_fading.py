@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import hil
-from drivers.errors import InputError
+from hil.common.errors import InputError
 from tests.diffractive import rig
 
 

@@ -6,10 +6,10 @@ import torch
 from torch.testing import assert_close
 
 from benchmarks.optics import PeerStack
-from calibration.models import Network
-from calibration.stack import InputState, Stack
-from calibration.states import SurfaceState
-from drivers.layout import Layout
+from hil.calibration.models import Network
+from hil.calibration.stack import InputState, Stack
+from hil.calibration.states import SurfaceState
+from hil.common.layout import Layout
 from tests.diffractive import rig
 
 WAVENUMBER = 2 * np.pi / rig.WAVELENGTH_M

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from calibration.stack import Stack
-from drivers.cells import ideal_table
-from drivers.errors import InputError
+from hil.calibration.stack import Stack
+from hil.common.cells import ideal_table
+from hil.common.errors import InputError
 from hil.systems.diffractive.writing import Pen, Picture
 from tests.diffractive import rig
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from drivers.errors import DeviceError, InputError
 from hil.bench import Bench
+from hil.common.errors import DeviceError, InputError
 from hil.doctor import diagnose
 from hil.link.frame import Frame
 from hil.link.sync import capture_samples

@@ -6,7 +6,7 @@ import pytest
 import pyvisa
 import serial
 
-from sim_backends.emulators import board
+from hil.sim_backends.emulators import board
 from tests.surfaces.rig import RIS, eventually, served
 
 DIGITS = b"0123456789ABCDEF" * 4

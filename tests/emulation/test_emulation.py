@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from drivers.errors import DeviceError, InputError
-from drivers.layout import take
 from hil.bench import Bench
+from hil.common.errors import DeviceError, InputError
+from hil.common.layout import take
 from hil.emulate import Emulation
 from hil.link.session import Session, Shot
 

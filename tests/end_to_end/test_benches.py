@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import hil
-from calibration import load_twin
-from drivers.errors import RunError
 from hil import config
+from hil.calibration import load_twin
+from hil.common.errors import RunError
 from hil.emulate import Emulation
 from tests.doctor.rig import ANALYZER, CABLED, PAIR, SWITCHED, TWO_RADIOS
 from tests.instruments.rig import DIALECTS

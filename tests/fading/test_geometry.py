@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from calibration.states import states_of
-from drivers.errors import InputError
+from hil.calibration.states import states_of
 from hil.channels.seam import through
+from hil.common.errors import InputError
 from tests.minn import rig
 
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-from calibration.states import states_of
+from hil.calibration.states import states_of
 from hil.channels.models import FadingChannel
-from hil.experiment import Experiment
 from hil.layers.level import to_symbols
+from hil.loop.experiment import Experiment
 
 
 def channel(**changes):

@@ -8,9 +8,9 @@ from scipy.io import savemat
 from typer.testing import CliRunner
 
 import hil
-from calibration.states import states_of
-from drivers.errors import DeviceError, InputError
+from hil.calibration.states import states_of
 from hil.cli import app
+from hil.common.errors import DeviceError, InputError
 from hil.config import read
 from hil.link.session import Session
 from hil.sounding import channels

@@ -3,12 +3,12 @@
 import threading
 from contextlib import nullcontext
 
-import drivers.pausing
 import hil.bench.bench
-from drivers.instruments.switch import VisaSwitch
-from drivers.radios.connection import Connection
-from drivers.surfaces.board import Board
-from drivers.surfaces.template import TemplateBoard
+import hil.drivers.pausing
+from hil.drivers.instruments.switch import VisaSwitch
+from hil.drivers.radios.connection import Connection
+from hil.drivers.surfaces.board import Board
+from hil.drivers.surfaces.template import TemplateBoard
 
 
 def no_read_back():
@@ -24,7 +24,7 @@ def no_shutdown():
 
 
 def no_muting_before_a_stop():
-    drivers.pausing.mute_all = lambda _: None
+    hil.drivers.pausing.mute_all = lambda _: None
 
 
 def no_clean_up_on_termination():

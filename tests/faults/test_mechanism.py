@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from drivers.errors import InputError
+from hil.common.errors import InputError
 from hil.emulate import Emulation
-from sim_backends.emulators.faults import Faults, FaultSettings
+from hil.sim_backends.emulators.faults import Faults, FaultSettings
 
 
 def drawn(name="ris", **keys):

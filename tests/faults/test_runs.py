@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks import faults
 from benchmarks.fault_rigs import RIGS, Signal
-from sim_backends.analyzer import SimAnalyzer
+from hil.sim_backends.analyzer import SimAnalyzer
 from tests.faults import sabotage
 from tests.surfaces.rig import served
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from calibration.formats import FileOptions, read_measurements
+from hil.calibration.formats import FileOptions, read_measurements
 
 RNG = np.random.default_rng(0)
 CODES = RNG.integers(2, size=(24, 1, 16, 16), dtype=np.uint8)

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from scipy.io import savemat
 
-from calibration.journal import Journal
-from drivers.errors import InputError
-from drivers.layout import take
+from hil.calibration.journal import Journal
+from hil.common.errors import InputError
+from hil.common.layout import take
 from tests.formats.samples import CODES, POWER_DBM, noise, read
 
 N = len(CODES)

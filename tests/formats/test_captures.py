@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import sigmf
 
-from drivers.errors import DeviceError, InputError
 from hil.bench import Bench
+from hil.common.errors import DeviceError, InputError
 from hil.export import export_captures
 from tests.formats.samples import CODES, as_hex
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from calibration import fit
+from hil.calibration import fit
 from tests.formats.samples import as_hex, read_text
 
 COLUMN = np.arange(16)

@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from calibration.formats import FileOptions
-from calibration.formats.patterns import format_pattern
-from drivers.errors import InputError
-from drivers.settings import parse
+from hil.calibration.formats import FileOptions
+from hil.calibration.formats.patterns import format_pattern
+from hil.common.errors import InputError
+from hil.common.settings import parse
 from tests.formats.samples import CODES, POWER_DBM, as_hex, log, read, read_text
 
 quick = settings(max_examples=100, deadline=None, derandomize=True, database=None)

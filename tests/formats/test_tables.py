@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from drivers import delimited
-from drivers.cells import read_cell_table
-from drivers.delimited import read_table, write_table
-from drivers.errors import InputError
+from hil.common import delimited
+from hil.common.cells import read_cell_table
+from hil.common.delimited import read_table, write_table
+from hil.common.errors import InputError
 
 
 def cells(folder, text):

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import skrf
 
-from calibration.measurements import Measurements
-from drivers.errors import InputError
-from drivers.layout import Layout
-from drivers.specs import SurfaceSpec
+from hil.calibration.measurements import Measurements
+from hil.common.errors import InputError
+from hil.common.geometry import SurfaceSpec
+from hil.common.layout import Layout
 from hil.export import export_touchstone
 from tests.formats.samples import CODES, as_hex, noise, read
 

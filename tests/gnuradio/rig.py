@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from drivers import registry
-from drivers.contracts import Context
+from hil.drivers import registry
+from hil.drivers.contracts import Context
 
 INSTALL = "sudo apt-get install -y --no-install-recommends gnuradio"
 

@@ -5,11 +5,11 @@ import time
 import numpy as np
 import pytest
 
-from drivers.conformance import Subject, verify
-from drivers.contracts import WallClock
-from drivers.errors import DeviceError, InputError
-from drivers.radios.gnuradio.streams import Streams
 from hil.bench.file import LinkTable
+from hil.common.errors import DeviceError, InputError
+from hil.drivers.conformance import Subject, verify
+from hil.drivers.contracts import WallClock
+from hil.drivers.radios.gnuradio.streams import Streams
 from hil.link.grid import Grid
 from hil.link.radio import RadioLink
 from hil.link.reading import FrameError

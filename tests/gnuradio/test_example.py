@@ -7,7 +7,7 @@ from unittest import mock
 import numpy as np
 
 import hil
-from calibration import load_twin
+from hil.calibration import load_twin
 from tests.gnuradio.rig import free_ports, running
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "gnuradio"

@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from drivers.radios.gnuradio.marker import MARKER_SAMPLES, Marker
-from drivers.seeds import complex_normal
+from hil.common.seeds import complex_normal
+from hil.drivers.radios.gnuradio.marker import MARKER_SAMPLES, Marker
 
 
 @given(st.integers(0, 3000), st.floats(-0.1, 0.1), st.integers(1, 4), st.floats(-6, 40))

@@ -8,10 +8,10 @@ from tests.bench.test_signals import job, stopped_by
 
 SCRIPT = """
 import json, signal, sys
-from drivers.contracts import Context
-from drivers.pausing import silent_while_stopped
-from drivers.radios.gnuradio.radio import GnuRadio
-from drivers.radios.gnuradio.streams import Streams
+from hil.drivers.contracts import Context
+from hil.drivers.pausing import silent_while_stopped
+from hil.drivers.radios.gnuradio.radio import GnuRadio
+from hil.drivers.radios.gnuradio.streams import Streams
 
 radio = GnuRadio("sdr", GnuRadio.Settings(**json.loads(sys.argv[1])), Context(5.53e9))
 send = Streams.send

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from drivers.contracts import WallClock
 from hil.bench.file import LinkTable
+from hil.drivers.contracts import WallClock
 from hil.link.grid import Grid
 from hil.link.radio import RadioLink
 from tests.gnuradio.rig import driver, free_ports, gnuradio_python, running

@@ -6,12 +6,12 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from drivers import registry
-from drivers.contracts import Context, WallClock
-from drivers.settings import parse
-from sim_backends.emulators.switch import SwitchEmulator
-from sim_backends.emulators.vna import VnaEmulator
-from sim_backends.world import World
+from hil.common.settings import parse
+from hil.drivers import registry
+from hil.drivers.contracts import Context, WallClock
+from hil.sim_backends.emulators.switch import SwitchEmulator
+from hil.sim_backends.emulators.vna import VnaEmulator
+from hil.sim_backends.world import World
 
 CARRIER_HZ = 5.53e9
 TONES_HZ = CARRIER_HZ + np.linspace(-1e6, 1e6, 5)

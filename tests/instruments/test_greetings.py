@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from drivers.visa import VisaConnection, VisaSettings
-from sim_backends.emulators.base import TcpServer
+from hil.drivers.visa import VisaConnection, VisaSettings
+from hil.sim_backends.emulators.base import TcpServer
 from tests.instruments.rig import TONES_HZ
 
 GREETINGS = ["Welcome to the SCPI server\r\n", "Acme,VNA1,42,1.0\nReady\n", "\u00ff\u00fb> "]
@@ -13,7 +13,7 @@ GREETINGS = ["Welcome to the SCPI server\r\n", "Acme,VNA1,42,1.0\nReady\n", "\u0
 @pytest.fixture(autouse=True)
 def patient(mocker):
     """A busy machine may hold an emulator's greeting back for longer than an instrument does."""
-    mocker.patch("drivers.visa.QUIET_S", 0.15, create=True)
+    mocker.patch("hil.drivers.visa.QUIET_S", 0.15, create=True)
 
 
 @pytest.mark.parametrize("greeting", GREETINGS)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from drivers.errors import DeviceError
+from hil.common.errors import DeviceError
 from tests.instruments.rig import TONES_HZ
 
 

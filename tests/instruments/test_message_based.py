@@ -6,13 +6,13 @@ import pyvisa
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from drivers.errors import DeviceError, InputError
-from drivers.visa import VisaConnection, VisaSettings
 from hil.bench import Bench
+from hil.common.errors import DeviceError, InputError
 from hil.config import Document
+from hil.drivers.visa import VisaConnection, VisaSettings
 from hil.emulate import Emulation
-from sim_backends.emulators.dialogue import InstrumentSettings
-from sim_backends.emulators.scpi import ScpiServer
+from hil.sim_backends.emulators.dialogue import InstrumentSettings
+from hil.sim_backends.emulators.scpi import ScpiServer
 from tests.instruments.rig import TONES_HZ, build, refused_resource
 
 

@@ -12,7 +12,7 @@ from hil.bench import Bench
 from hil.config import Document
 from hil.emulate import Emulation
 from hil.link.session import Session, Shot
-from sim_backends.emulators.switch import SwitchEmulator
+from hil.sim_backends.emulators.switch import SwitchEmulator
 from tests.instruments.rig import CARRIER_HZ, DIALECTS, build, refused_resource
 
 SURFACE = {"driver": "sim", "rows": 6, "cols": 6, "bits": 1}

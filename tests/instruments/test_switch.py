@@ -2,9 +2,9 @@
 
 import pytest
 
-from drivers.contracts import Switch
-from drivers.errors import DeviceError, InputError
-from sim_backends.emulators.dialogue import InstrumentSettings, LineServer
+from hil.common.errors import DeviceError, InputError
+from hil.drivers.contracts import Switch
+from hil.sim_backends.emulators.dialogue import InstrumentSettings, LineServer
 from tests.instruments.rig import build, refused_resource
 
 OWN = {"select": "P{port}", "read_back": "P?", "read_back_reply": "at {port}", "terminator": "\r"}
@@ -57,7 +57,7 @@ def test_a_relay_in_place_is_spared_but_one_that_was_moved_is_put_back(switch):
 
 def test_it_waits_for_the_relay(switch, mocker):
     driver = switch().connect(settle_s=0.02)
-    clock = mocker.patch("drivers.instruments.switch.time", **{"monotonic.return_value": 0.0})
+    clock = mocker.patch("hil.drivers.instruments.switch.time", **{"monotonic.return_value": 0.0})
     driver.select(1)
     clock.sleep.assert_called_once_with(0.02)
 

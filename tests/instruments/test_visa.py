@@ -8,11 +8,11 @@ import pyvisa
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from drivers.errors import DeviceError, InputError
-from drivers.settings import parse
-from drivers.visa import VisaConnection, VisaSettings
-from sim_backends.emulators.base import TcpServer
-from sim_backends.emulators.dialogue import InstrumentSettings, LineServer
+from hil.common.errors import DeviceError, InputError
+from hil.common.settings import parse
+from hil.drivers.visa import VisaConnection, VisaSettings
+from hil.sim_backends.emulators.base import TcpServer
+from hil.sim_backends.emulators.dialogue import InstrumentSettings, LineServer
 from tests.instruments.rig import refused_resource
 
 SHORT_S = 0.05

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import pyvisa
 
-from drivers.contracts import Analyzer
-from drivers.errors import DeviceError, InputError
-from drivers.instruments.dialects import recognise
+from hil.common.errors import DeviceError, InputError
+from hil.drivers.contracts import Analyzer
+from hil.drivers.instruments.dialects import recognise
 from tests.instruments.rig import CARRIER_HZ, DIALECTS, TONES_HZ, build, refused_resource
 
 every_dialect = pytest.mark.parametrize("dialect", DIALECTS)

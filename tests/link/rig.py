@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from drivers.seeds import complex_normal
+from hil.common.seeds import complex_normal
 from hil.link.session import open_link
 from tests.simulation.rig import RATE_HZ
 

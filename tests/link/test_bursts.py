@@ -7,7 +7,7 @@ import pytest
 from scipy.signal import resample
 
 from benchmarks import bursts
-from drivers.seeds import complex_normal
+from hil.common.seeds import complex_normal
 from hil.link.reading import FrameError
 from tests.link.rig import LOSS, echoing, locked, ports, qpsk, spoil, two_devices
 from tests.simulation import rig

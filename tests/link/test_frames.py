@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from drivers.errors import InputError, RunError
-from drivers.seeds import complex_normal
+from hil.common.errors import InputError, RunError
+from hil.common.seeds import complex_normal
 from hil.link import sync
 from hil.link.frame import Frame, frame_samples
 from hil.link.grid import OCCUPIED, Grid

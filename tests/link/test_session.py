@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import hil
-from calibration import Measurements
-from calibration.fitting.scoring import noise_floor_db
-from drivers.errors import DeviceError, InputError, RunError
 from hil.bench import Bench
+from hil.calibration import Measurements
+from hil.calibration.fitting.scoring import noise_floor_db
+from hil.common.errors import DeviceError, InputError, RunError
 from hil.link.reading import FrameError
 from hil.link.session import Session, Shot
 from hil.sounding import campaign

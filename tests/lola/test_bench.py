@@ -5,8 +5,8 @@ from unittest import mock
 import pytest
 
 import hil
-from drivers.errors import RunError
 from hil.channels.bench import BenchChannel
+from hil.common.errors import RunError
 from hil.link.reading import FrameError
 from hil.sounding.campaign import CalibrationSettings
 from hil.systems.lola.system import Lola

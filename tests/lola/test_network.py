@@ -7,7 +7,7 @@ from PIL import Image
 from safetensors.torch import save_file
 
 import hil
-from drivers.errors import InputError
+from hil.common.errors import InputError
 from hil.data.sets import DataSettings, load_task
 from hil.systems.lola.vgg import Vgg16
 from tests.lola.rig import DIGITS, planned

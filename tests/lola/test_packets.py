@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import hil
-from drivers.errors import InputError
+from hil.common.errors import InputError
 from hil.planning.planner import RULES
 from hil.systems.lola import codes
 from hil.systems.lola.codes import PacketCode

@@ -18,8 +18,8 @@ from scipy import stats
 from typer.testing import CliRunner
 
 import hil
-from drivers.errors import InputError
 from hil.cli import app
+from hil.common.errors import InputError
 from hil.planning.mixture import BlockMixture
 from hil.planning.planner import RULES, NothingFits
 from tests.lola.rig import REFERENCES, draws

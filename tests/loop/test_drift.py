@@ -3,7 +3,7 @@
 import pytest
 
 import hil
-from calibration import Measurements, load_twin
+from hil.calibration import Measurements, load_twin
 from tests.small import SMALL_BENCH, SMALL_EXPERIMENT
 
 MOVED = {"simulation.room.moved_scatterers": 2}

@@ -7,9 +7,9 @@ import pytest
 from typer.testing import CliRunner
 
 import hil
-from calibration import load_twin
-from drivers.errors import InputError, RunError
+from hil.calibration import load_twin
 from hil.cli import app
+from hil.common.errors import InputError, RunError
 from hil.config import Document
 from hil.data.sets import DataSettings, load_task
 from hil.sounding.campaign import CalibrationSettings

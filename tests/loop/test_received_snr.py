@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from calibration.states import SurfaceState
+from hil.calibration.states import SurfaceState
 from hil.loop.scoring import Tap
 
 

@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 
 import hil
-from calibration.journal import Journal, read_journal
-from calibration.measurements import Measurements
-from calibration.twin import Twin
-from drivers.errors import InputError
+from hil.calibration.journal import Journal, read_journal
+from hil.calibration.measurements import Measurements
+from hil.calibration.twin import Twin
 from hil.channels.bench import BenchChannel
+from hil.common.errors import InputError
 from hil.emulate import Emulation
 from hil.training import checkpoint
 from tests.small import SMALL_BENCH, SMALL_EXPERIMENT

@@ -7,12 +7,11 @@ import numpy as np
 import pytest
 import torch
 
-import calibration
 import hil
-from drivers.errors import InputError
-from hil import config
-from hil.experiment import Experiment
-from sim_backends.world import SimDevice
+from hil import calibration, config
+from hil.common.errors import InputError
+from hil.loop.experiment import Experiment
+from hil.sim_backends.world import SimDevice
 from tests.small import SMALL_BENCH, SMALL_EXPERIMENT
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.autograd.functional import jacobian
 
-from calibration.states import SurfaceState
+from hil.calibration.states import SurfaceState
 from hil.channels.models import one_fade
 from tests.minn import rig
 

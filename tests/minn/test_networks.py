@@ -9,7 +9,7 @@ from sklearn.datasets import load_digits
 from torch import nn
 
 import hil
-from drivers.errors import InputError
+from hil.common.errors import InputError
 from hil.data.sets import Split
 from hil.loop.plan import Plan
 from hil.systems.networks import NetworkSettings, encoder

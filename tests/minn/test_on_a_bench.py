@@ -5,15 +5,15 @@ import pytest
 import torch
 
 import hil
-from calibration import load_twin
-from calibration.states import states_of
-from hil.channels.cascade import CHECKS
+from hil.calibration import load_twin
+from hil.calibration.states import states_of
 from hil.channels.seam import Wrapper, through
 from hil.config import read
 from hil.layers.level import to_symbols
 from hil.loop.plan import Plan
 from hil.loop.scoring import score
 from hil.loop.training import untrained
+from hil.sounding.cascade import CHECKS
 from tests.minn import rig
 from tests.small import SMALL_BENCH
 

@@ -9,9 +9,9 @@ import pytest
 import torch
 from torch import nn
 
-from drivers.errors import InputError, RunError
 from hil import Bench, BenchChannel, OtaLinear, TwinChannel, calibrate_bench
 from hil.channels.bench import PhysicsAware
+from hil.common.errors import InputError, RunError
 from hil.sounding.campaign import CalibrationSettings
 from tests.doctor.rig import PAIR, cell_gains, linear_room
 from tests.small import SMALL_BENCH

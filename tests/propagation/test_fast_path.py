@@ -8,11 +8,16 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from benchmarks.optics import PeerStack
-from calibration.propagation import convolution, diffraction_kernel, offset_matrix, passive_kernel
-from calibration.stack import Stack
-from drivers.cells import ideal_table
-from drivers.specs import SurfaceSpec
+from hil.calibration.propagation import (
+    convolution,
+    diffraction_kernel,
+    offset_matrix,
+    passive_kernel,
+)
+from hil.calibration.stack import Stack
 from hil.channels.seam import through
+from hil.common.cells import ideal_table
+from hil.common.geometry import SurfaceSpec
 
 WAVELENGTH_M = 0.01
 

@@ -9,13 +9,13 @@ import adi
 import iio
 import numpy as np
 
-from drivers import registry
-from drivers.contracts import Context, WallClock
-from sim_backends.effects import Effects
-from sim_backends.emulators.iiod import IiodEmulator
-from sim_backends.emulators.iiod.models import MODELS
-from sim_backends.radio import SimRadio
-from sim_backends.world import World
+from hil.drivers import registry
+from hil.drivers.contracts import Context, WallClock
+from hil.sim_backends.effects import Effects
+from hil.sim_backends.emulators.iiod import IiodEmulator
+from hil.sim_backends.emulators.iiod.models import MODELS
+from hil.sim_backends.radio import SimRadio
+from hil.sim_backends.world import World
 
 FREQUENCY_HZ = 5.53e9
 RATE_HZ = 4_000_000

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from drivers.errors import DeviceError, InputError
+from hil.common.errors import DeviceError, InputError
 from tests.radios.rig import LOOP_GAIN, level, strongest_bin, tone
 
 

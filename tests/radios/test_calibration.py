@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from drivers.errors import DeviceError
-from sim_backends.emulators.iiod.quadrature import TxCalibration
-from sim_backends.emulators.iiod.tree import Attribute
+from hil.common.errors import DeviceError
+from hil.sim_backends.emulators.iiod.quadrature import TxCalibration
+from hil.sim_backends.emulators.iiod.tree import Attribute
 from tests.radios.rig import FREQUENCY_HZ, tone
 
 

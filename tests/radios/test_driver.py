@@ -9,11 +9,11 @@ import iio
 import numpy as np
 import pytest
 
-from drivers import registry
-from drivers.contracts import Context, Radio
-from drivers.errors import DeviceError, InputError
-from sim_backends.emulators.iiod.chip import Chip
-from sim_backends.world import VirtualClock
+from hil.common.errors import DeviceError, InputError
+from hil.drivers import registry
+from hil.drivers.contracts import Context, Radio
+from hil.sim_backends.emulators.iiod.chip import Chip
+from hil.sim_backends.world import VirtualClock
 from tests.radios.rig import FREQUENCY_HZ, LOOP_GAIN, level, strongest_bin, tone
 
 DRIVERS = ["pluto", "ad9361", "fmcomms5"]
@@ -213,7 +213,7 @@ def test_an_absent_radio_is_named_with_the_cause(rig):
 @pytest.mark.parametrize("failure", [ImportError, FileNotFoundError, AttributeError, TypeError])
 def test_a_missing_libiio_gets_the_install_command(rig, mocker, failure):
     radio = rig.radio()
-    mocker.patch("drivers.radios.libiio.importlib").import_module.side_effect = failure
+    mocker.patch("hil.drivers.radios.libiio.importlib").import_module.side_effect = failure
     with pytest.raises(DeviceError, match=r"apt install libiio0.*pylibiio>=0\.25,<1"):
         radio.open()
 

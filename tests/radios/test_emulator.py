@@ -10,7 +10,7 @@ import iio
 import numpy as np
 import pytest
 
-from drivers.errors import InputError
+from hil.common.errors import InputError
 from tests.radios.rig import (
     FREQUENCY_HZ,
     LOOP_GAIN,

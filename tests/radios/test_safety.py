@@ -9,7 +9,7 @@ import iio
 import numpy as np
 import pytest
 
-from drivers.errors import DeviceError, InputError
+from hil.common.errors import DeviceError, InputError
 from hil.emulate import Emulation
 from tests.radios.rig import LOOP_GAIN, eventually, level, tone
 
@@ -25,8 +25,8 @@ with Bench(sys.argv[1]) as bench:
 """
 NEVER_CLOSED = """
 import sys
-from drivers.contracts import Context
-from drivers.radios.adi import Pluto
+from hil.drivers.contracts import Context
+from hil.drivers.radios.adi import Pluto
 radio = Pluto("sdr", Pluto.Settings(uri=sys.argv[1], tx_gain_db=-10), Context(2.4e9))
 radio.cycle = radio
 radio.open()

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from drivers.errors import RunError
-from drivers.layout import take
 from hil import config
 from hil.bench import Bench
+from hil.common.errors import RunError
+from hil.common.layout import take
 from hil.emulate import Emulation
 from hil.link.session import Session, Shot
 

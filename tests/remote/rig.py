@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import zmq
 
-from drivers.remote import wire
 from hil.bench import Bench
 from hil.config import Document
+from hil.drivers.remote import wire
 
 FREE = "127.0.0.1:0"
 TONE = 0.25 * np.exp(2j * np.pi * np.arange(64) / 8)[None]

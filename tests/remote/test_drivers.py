@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from drivers.conformance import Subject, verify
-from drivers.contracts import Capture, WallClock
-from drivers.errors import DeviceError, InputError
-from drivers.remote.connection import NodeClock
 from hil.bench import Bench
+from hil.common.errors import DeviceError, InputError
 from hil.config import Document
+from hil.drivers.conformance import Subject, verify
+from hil.drivers.contracts import Capture, WallClock
+from hil.drivers.remote.connection import NodeClock
 from hil.emulate import Emulation
 from hil.node import Node
 from tests.remote.rig import FREE, client, document

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 import tomli_w
 
-from drivers.errors import DeviceError
 from hil.bench import Bench
+from hil.common.errors import DeviceError
 from hil.node import Node
 from tests.remote.rig import FREE, TONE, Network, client, document, eventually, metahil, python
 
@@ -40,7 +40,7 @@ def test_a_second_client_is_told_who_holds_the_node_and_disturbs_nothing(node):
 
 @pytest.mark.parametrize("way", ["request", "reply"])
 def test_a_retried_request_acts_once(node, mocker, way):
-    mocker.patch("drivers.remote.connection._FIRST_RETRY_S", 0.05)
+    mocker.patch("hil.drivers.remote.connection._FIRST_RETRY_S", 0.05)
     surface = node.devices["ris"]
     opens, writes = mocker.spy(surface, "open"), mocker.spy(surface, "write")
     losses = dict.fromkeys(("open", "write", "close"), 2)
@@ -63,7 +63,7 @@ def test_a_retried_request_acts_once(node, mocker, way):
 
 
 def test_a_slow_request_acts_once_and_its_spare_replies_answer_nothing_else(node, mocker):
-    mocker.patch("drivers.remote.connection._FIRST_RETRY_S", 0.02)
+    mocker.patch("hil.drivers.remote.connection._FIRST_RETRY_S", 0.02)
     radio = node.devices["sdr"]
     capture = radio.capture
     slow = mocker.patch.object(

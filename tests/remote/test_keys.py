@@ -9,11 +9,11 @@ import pytest
 import zmq
 from typer.testing import CliRunner
 
-from drivers.errors import DeviceError, InputError
-from drivers.remote import wire
-from drivers.remote.keys import ClientKeys, NodeKeys, make_keys, read_keys
 from hil.bench import Bench
 from hil.cli import app
+from hil.common.errors import DeviceError, InputError
+from hil.drivers.remote import wire
+from hil.drivers.remote.keys import ClientKeys, NodeKeys, make_keys, read_keys
 from hil.node import Node
 from tests.remote.rig import FREE, client, document
 

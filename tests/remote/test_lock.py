@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from drivers.errors import DeviceError
 from hil.bench import Bench, lock
+from hil.common.errors import DeviceError
 from hil.emulate import Emulation
 from hil.node import Node
 from tests.remote.rig import FREE, TONE, python

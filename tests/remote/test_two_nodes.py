@@ -4,9 +4,9 @@ import subprocess
 import sys
 
 import hil
-from drivers.remote.keys import make_keys
 from hil import config
 from hil.bench import Bench
+from hil.drivers.remote.keys import make_keys
 from hil.emulate import Emulation
 from tests.remote.rig import FREE, TONE, document, metahil
 from tests.small import SMALL_BENCH

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from drivers.errors import DeviceError, InputError
-from drivers.remote import wire
+from hil.common.errors import DeviceError, InputError
+from hil.drivers.remote import wire
 from tests.remote.rig import client
 
 REQUEST = wire.Request(device="ris", session="s", number=1, method="write")

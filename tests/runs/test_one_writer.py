@@ -10,8 +10,8 @@ from contextlib import contextmanager
 import pytest
 from typer.testing import CliRunner
 
-from drivers.errors import InputError
 from hil.cli import app
+from hil.common.errors import InputError
 from hil.runs.folder import Run
 from hil.studies.folder import Study
 
@@ -70,7 +70,7 @@ def test_a_terminated_run_names_the_signal_and_the_next_step(tmp_path):
 
 def test_a_full_disk_is_named_with_the_next_step(tmp_path, mocker):
     full = OSError(errno.ENOSPC, "No space left on device")
-    mocker.patch("calibration.journal.Journal.append", side_effect=full)
+    mocker.patch("hil.calibration.journal.Journal.append", side_effect=full)
     result = CliRunner().invoke(app, ["calibrate", "sim-ris", "--out", str(tmp_path)])
     assert result.exit_code == 1
     for text in (result.stderr, report(tmp_path)):

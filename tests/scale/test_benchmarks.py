@@ -6,8 +6,8 @@ import pytest
 
 from benchmarks import aircnn, record, stack
 from benchmarks.__main__ import main
-from calibration.stack import Stack
-from drivers.errors import RunError
+from hil.calibration.stack import Stack
+from hil.common.errors import RunError
 from hil.layers.conv import SCHEMES
 
 

@@ -12,11 +12,11 @@ import torch
 
 import hil
 from benchmarks.scale import stack_settings
-from calibration.fitting import descent
-from calibration.fitting.data import Data
-from calibration.measurements import Measurements
-from calibration.models import Network
-from calibration.twin import Scores, Twin
+from hil.calibration.fitting import descent
+from hil.calibration.fitting.data import Data
+from hil.calibration.measurements import Measurements
+from hil.calibration.models import Network
+from hil.calibration.twin import Scores, Twin
 from hil.channels.models import FadingChannel, TwinChannel
 from hil.loop.plan import Plan
 from hil.training import gradient

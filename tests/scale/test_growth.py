@@ -9,11 +9,11 @@ import torch
 import hil
 from benchmarks.instant import instant_bench
 from benchmarks.scale import repeated_test_set, stack_settings
-from calibration.fitting.contest import MAX_AFFINE_VALUES
-from calibration.fitting.data import Part, parts
-from calibration.measurements import Measurements
-from calibration.states import states_of
-from drivers.errors import InputError
+from hil.calibration.fitting.contest import MAX_AFFINE_VALUES
+from hil.calibration.fitting.data import Part, parts
+from hil.calibration.measurements import Measurements
+from hil.calibration.states import states_of
+from hil.common.errors import InputError
 from hil.loop.plan import Plan
 from hil.loop.scoring import score
 from hil.sounding.designs import design

@@ -11,17 +11,17 @@ import torch
 
 import hil
 from benchmarks.instant import AIR, instant_bench
-from calibration.journal import Journal, read_journal
-from calibration.measurements import Measurements
-from drivers.cells import ideal_table
-from drivers.errors import InputError
-from drivers.layout import Layout, take
-from drivers.specs import SurfaceSpec
+from hil.calibration.journal import Journal, read_journal
+from hil.calibration.measurements import Measurements
+from hil.common.cells import ideal_table
+from hil.common.errors import InputError
+from hil.common.geometry import SurfaceSpec
+from hil.common.layout import Layout, take
 
 WRITER = """
 import sys, time
 from pathlib import Path
-from calibration.journal import Journal, read_journal
+from hil.calibration.journal import Journal, read_journal
 
 probes = read_journal(Path(sys.argv[1]))
 journal = Journal(Path(sys.argv[2]), probes)

@@ -5,13 +5,13 @@ import pytest
 import torch
 import torchoptics
 
-from drivers.seeds import complex_normal
-from drivers.specs import SurfaceSettings
 from hil import config
 from hil.bench import Bench
-from sim_backends.effects import RoomEffects, SurfaceEffects
-from sim_backends.metasurface import Metasurface
-from sim_backends.paths import Hop
+from hil.common.seeds import complex_normal
+from hil.drivers.specs import SurfaceSettings
+from hil.sim_backends.effects import RoomEffects, SurfaceEffects
+from hil.sim_backends.metasurface import Metasurface
+from hil.sim_backends.paths import Hop
 from tests.simulation import rig
 from tests.simulation.rig import CARRIER_HZ, WAVELENGTH_M, clean, error_db, world, zeros
 

@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from calibration import load_twin
-from calibration.anchor import find_anchor
-from drivers.errors import InputError
 from hil.bench import Bench
 from hil.bench.rehearsal import TwinRoom
+from hil.calibration import load_twin
+from hil.calibration.anchor import find_anchor
+from hil.common.errors import InputError
 from hil.emulate import Emulation
 from hil.node import Node
 from hil.sounding.campaign import CalibrationSettings, calibrate_bench

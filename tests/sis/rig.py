@@ -3,7 +3,7 @@
 import torch
 
 from hil.channels.seam import through
-from hil.experiment import Experiment
+from hil.loop.experiment import Experiment
 from hil.loop.plan import Plan
 
 # Two streams between two 6x6x2 stacks, near enough for the line of sight to carry both.

@@ -5,8 +5,8 @@ import pytest
 import torch
 from scipy.stats import ks_2samp
 
-from calibration.states import states_of
-from hil.experiment import Experiment
+from hil.calibration.states import states_of
+from hil.loop.experiment import Experiment
 from tests.sis import rig
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import hil
-from drivers.errors import InputError
+from hil.common.errors import InputError
 from hil.report import facts
 from tests.sis import rig
 

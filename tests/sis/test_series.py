@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import hil
-from calibration import fit, load_twin
-from calibration.models.nominal import nominal_model
-from drivers.errors import InputError
-from drivers.layout import take
 from hil.bench import Bench
+from hil.calibration import fit, load_twin
+from hil.calibration.models.nominal import nominal_model
+from hil.common.errors import InputError
+from hil.common.layout import take
 from hil.sounding.campaign import CalibrationSettings, sound_to_floor
 
 FREE_SPACE = {

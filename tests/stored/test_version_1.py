@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import calibration
 import hil
-from calibration.journal import read_journal
-from drivers.errors import InputError, RunError
+from hil import calibration
+from hil.calibration.journal import read_journal
+from hil.common.errors import InputError, RunError
 from hil.config import Document
 from hil.report.page import write_report
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import calibration
+from hil import calibration
 from tests.calibration.truths import Multiport, layout, sounded, spec
 
 STORED = Path(__file__).parent / "version-1-twins"

@@ -11,7 +11,7 @@ import psutil
 import tomli_w
 from sklearn.datasets import load_digits
 
-from drivers.progress import log
+from hil.common.progress import log
 from hil.data.idx import FILES
 from tests.small import SMALL_BENCH
 

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hil
-from drivers.errors import InputError
 from hil import config
+from hil.common.errors import InputError
 from hil.studies.file import Grid
 from hil.studies.inputs import Inputs
 from hil.studies.trials import checked_trials

@@ -15,7 +15,7 @@ import pytest
 from distributed import Client
 
 import hil
-from drivers.errors import RunError
+from hil.common.errors import RunError
 from hil.studies.jobs import using_threads
 from tests.small import SMALL_BENCH
 from tests.studies import rig

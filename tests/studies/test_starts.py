@@ -3,7 +3,7 @@
 import pytest
 
 import hil
-from drivers.errors import InputError
+from hil.common.errors import InputError
 from hil.studies import report
 from hil.studies.file import Grid
 from tests.studies import rig

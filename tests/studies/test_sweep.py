@@ -11,8 +11,8 @@ from scipy import stats
 from typer.testing import CliRunner
 
 import hil
-from drivers.errors import InputError
 from hil.cli import app
+from hil.common.errors import InputError
 from hil.emulate import Emulation
 from hil.studies import report
 from hil.studies.file import Grid

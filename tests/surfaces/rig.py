@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 import pytest
 
-from drivers import registry
-from drivers.contracts import Context, WallClock
-from drivers.specs import Antennas
-from drivers.transports import SerialTransport
-from sim_backends.emulators.openris import OpenRisEmulator
-from sim_backends.emulators.opensourceris import OpenSourceRisEmulator
-from sim_backends.emulators.stack import StackEmulator
-from sim_backends.emulators.template import TemplateEmulator
-from sim_backends.surface import SimSurface
-from sim_backends.world import World
+from hil.common.geometry import Antennas
+from hil.drivers import registry
+from hil.drivers.contracts import Context, WallClock
+from hil.drivers.transports import SerialTransport
+from hil.sim_backends.emulators.openris import OpenRisEmulator
+from hil.sim_backends.emulators.opensourceris import OpenSourceRisEmulator
+from hil.sim_backends.emulators.stack import StackEmulator
+from hil.sim_backends.emulators.template import TemplateEmulator
+from hil.sim_backends.surface import SimSurface
+from hil.sim_backends.world import World
 
 CONTEXT = Context(5.53e9)
 RIS = {"rows": 16, "cols": 16, "bits": 1}

@@ -4,8 +4,8 @@ import socket
 import numpy as np
 import pytest
 
-from drivers.contracts import Context
-from drivers.errors import DeviceError, InputError
+from hil.common.errors import DeviceError, InputError
+from hil.drivers.contracts import Context
 from tests.surfaces.rig import RIS, build, eventually, served
 
 ADDRESS = {"driver": "openris", "host": "127.0.0.1"}

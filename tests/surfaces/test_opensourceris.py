@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import serial
 
-from drivers.contracts import Context
-from drivers.errors import DeviceError, InputError
+from hil.common.errors import DeviceError, InputError
+from hil.drivers.contracts import Context
 from tests.surfaces.rig import build, eventually, rfc2217, served
 
 QUICK = {"timeout_s": 0.2, "retries": 6}

@@ -6,9 +6,9 @@ import signal
 import numpy as np
 import pytest
 
-from drivers.errors import DeviceError, InputError
-from drivers.transports import LineSettings
-from sim_backends.emulators.base import HOST, TcpServer
+from hil.common.errors import DeviceError, InputError
+from hil.drivers.transports import LineSettings
+from hil.sim_backends.emulators.base import HOST, TcpServer
 from tests.surfaces.rig import RIS, build, eventually, keep_pace, served
 
 SKETCH = {"encoding": "bit", "buffer_bytes": 64}
@@ -25,7 +25,7 @@ SKETCH = {"encoding": "bit", "buffer_bytes": 64}
     ],
 )
 def test_stale_bytes_after_opening_are_no_fault(driver, options, mocker):
-    mocker.patch("drivers.transports.QUIET_S", 0.2, create=True)  # for a busy machine
+    mocker.patch("hil.drivers.transports.QUIET_S", 0.2, create=True)  # for a busy machine
     with served(driver, **options) as rig, rig.opened(retries=0) as board:
         for seed in range(2):
             board.write(rig.pattern(seed))

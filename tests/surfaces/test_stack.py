@@ -3,7 +3,7 @@ import threading
 import numpy as np
 import pytest
 
-from drivers.errors import DeviceError, InputError
+from hil.common.errors import DeviceError, InputError
 from tests.surfaces.rig import RIS, build, served
 
 STACK = {**RIS, "layers": 3, "gap_m": 0.1}

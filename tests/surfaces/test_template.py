@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from drivers.errors import DeviceError, InputError
+from hil.common.errors import DeviceError, InputError
 from tests.surfaces.rig import build, eventually, rfc2217, served
 
 SMALL = {"rows": 2, "cols": 3, "bits": 2}

@@ -5,9 +5,9 @@ import threading
 import pytest
 import serial
 
-from drivers.errors import DeviceError
-from drivers.transports import LineError, LineSettings
-from sim_backends.emulators.base import HOST, TcpServer
+from hil.common.errors import DeviceError
+from hil.drivers.transports import LineError, LineSettings
+from hil.sim_backends.emulators.base import HOST, TcpServer
 from tests.surfaces.rig import served
 
 

@@ -7,11 +7,11 @@ import pytest
 import torch
 
 import hil
-from calibration import load_twin
-from calibration.states import states_of
-from drivers.errors import InputError
+from hil.calibration import load_twin
+from hil.calibration.states import states_of
 from hil.channels.bench import PhysicsAware
 from hil.channels.seam import through
+from hil.common.errors import InputError
 from tests.small import SMALL_BENCH, SMALL_EXPERIMENT
 
 MOVED = {"simulation.room.moved_scatterers": 4}

@@ -13,12 +13,12 @@ from contextlib import contextmanager
 import numpy as np
 from pydantic import Field
 
-from drivers.contracts import Capture, Context, checked_samples
-from drivers.errors import DeviceError, InputError
-from drivers.progress import log
-from drivers.radios.gnuradio.marker import MARKER_SAMPLES, Marker
-from drivers.radios.gnuradio.streams import PAD_SAMPLES, Streams, StreamSettings
-from drivers.specs import RadioSpec
+from hil.common.errors import DeviceError, InputError
+from hil.common.progress import log
+from hil.drivers.contracts import Capture, Context, checked_samples
+from hil.drivers.radios.gnuradio.marker import MARKER_SAMPLES, Marker
+from hil.drivers.radios.gnuradio.streams import PAD_SAMPLES, Streams, StreamSettings
+from hil.drivers.specs import RadioSpec
 
 MAX_SAMPLES = 2**22  # in a capture, over all channels
 _GUARD_SAMPLES = 256  # of the waveform on either side of a capture, for the echoes

@@ -8,9 +8,9 @@ import numpy as np
 import zmq
 from pydantic import Field, PositiveFloat, field_validator
 
-from drivers.errors import DeviceError, InputError
-from drivers.remote.endpoint import Endpoint
-from drivers.settings import Settings
+from hil.common.errors import DeviceError, InputError
+from hil.common.settings import Settings
+from hil.drivers.remote.endpoint import Endpoint
 
 PAD_SAMPLES = 1024  # of silence, to push a burst's end through the flowgraph's filters
 _SAMPLE = np.dtype(np.complex64)

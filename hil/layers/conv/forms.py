@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from calibration.states import States, SurfaceState
-from drivers.errors import InputError
+from hil.calibration.states import States, SurfaceState
 from hil.channels.seam import Channel, Knows, Noisy
+from hil.common.errors import InputError
 from hil.layers.conv.noise import noised
 from hil.layers.conv.schedule import Schedule
 from hil.layers.conv.transceiver import TINY, Transceiver, by_carrier, in_parts, moments_of

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from drivers.errors import InputError
 from hil.channels.seam import Noisy
+from hil.common.errors import InputError
 from hil.layers.conv.forms import response_of
 from hil.layers.conv.schedule import Schedule
 from hil.layers.conv.transceiver import (

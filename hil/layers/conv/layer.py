@@ -9,11 +9,11 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from calibration.fitting.scoring import decibels
-from drivers.errors import InputError
-from drivers.layout import Layout
 from hil.channels.models import FadingChannel
 from hil.channels.seam import Channel, Noisy, model_of
+from hil.common.errors import InputError
+from hil.common.layout import Layout
+from hil.common.units import decibels
 from hil.layers.conv import forms
 from hil.layers.conv.imitation import Imitation, Problem, dense, separated
 from hil.layers.conv.schedule import Schedule, Scheme

@@ -2,10 +2,10 @@
 
 import math
 
-from calibration.fading import FadingSettings
-from drivers.errors import InputError
-from drivers.settings import parse
+from hil.calibration.fading import FadingSettings
 from hil.channels.models import FadingChannel
+from hil.common.errors import InputError
+from hil.common.settings import parse
 
 _HALF_WAVE_M = 0.0258
 

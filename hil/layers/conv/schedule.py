@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 
-from drivers.errors import unknown
+from hil.common.errors import unknown
 
 
 @dataclass(frozen=True)

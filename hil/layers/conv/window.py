@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from drivers.errors import InputError
+from hil.common.errors import InputError
 
 Pair = tuple[int, int]
 

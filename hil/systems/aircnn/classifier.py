@@ -8,18 +8,18 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from calibration.fading import FadingSettings
-from drivers.errors import InputError
-from drivers.layout import Layout
+from hil.calibration.fading import FadingSettings
 from hil.channels.models import Wire
 from hil.channels.seam import Channel, model_of
+from hil.common.errors import InputError
+from hil.common.layout import Layout
 from hil.data.sets import Task
 from hil.layers.conv import OtaConv2d
 from hil.layers.conv.window import as_real
 from hil.report.exhibits import Findings
 from hil.systems.aircnn import findings
 from hil.systems.aircnn.network import AirCnnSettings, DigitalConv, Front, Head
-from hil.systems.base import System
+from hil.training.system import System
 
 MAX_HEAD_WEIGHTS = 2**26
 _TYPICAL_SAMPLES = 128

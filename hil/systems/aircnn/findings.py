@@ -4,10 +4,10 @@ from typing import Any
 
 from torch import Tensor
 
-from calibration.fitting.scoring import decibels
 from hil.channels.bench import BenchChannel
 from hil.channels.models import FadingChannel
 from hil.channels.seam import Channel
+from hil.common.units import decibels
 from hil.layers.conv import OtaConv2d, Schedule, forms
 from hil.layers.conv.transceiver import power_of
 from hil.report.exhibits import Findings

@@ -11,7 +11,7 @@ import torch
 from pydantic import AfterValidator, Field
 from torch import Tensor, nn
 
-from drivers.settings import Settings
+from hil.common.settings import Settings
 from hil.layers.conv.layer import STEPS
 from hil.layers.conv.schedule import SCHEMES, Scheme
 from hil.layers.conv.window import Window, as_complex, mixed

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from calibration.fitting.scoring import decibels
+from hil.common.units import decibels
 from hil.report.exhibits import Chart, Line
-from hil.systems.tally import Accuracy
+from hil.training.tally import Accuracy
 
 _EDGES_DB = np.arange(-10, 15.25, 0.25)
 

@@ -9,24 +9,24 @@ import torch
 from pydantic import Field, NonNegativeInt
 from torch import Tensor, nn
 
-from calibration.fading import FadingSettings
-from calibration.fitting.scoring import decibels
-from calibration.stack import InputState
-from calibration.states import States
-from drivers.errors import InputError, unknown
-from drivers.layout import Layout
-from drivers.settings import Settings
+from hil.calibration.fading import FadingSettings
+from hil.calibration.stack import InputState
+from hil.calibration.states import States
 from hil.channels.bench import BenchChannel
 from hil.channels.models import FadingChannel
 from hil.channels.seam import Channel, Knows, beneath
+from hil.common.errors import InputError, unknown
+from hil.common.layout import Layout
+from hil.common.settings import Settings
+from hil.common.units import decibels
 from hil.data.sets import Task
 from hil.layers.surfaces import SurfaceWeights
 from hil.report.exhibits import Findings
-from hil.systems.base import System
 from hil.systems.diffractive.detectors import Readings
 from hil.systems.diffractive.writing import Modulation, Pen, Picture
 from hil.systems.idle import refuse_idle
-from hil.systems.tally import Tally
+from hil.training.system import System
+from hil.training.tally import Tally
 
 _CELLS_AT_ONCE = 2**21  # of the states in one call, so that a large test batch fits in memory
 _MOVED_DB = 1.0

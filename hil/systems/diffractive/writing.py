@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from calibration.states import SurfaceState
-from drivers.errors import InputError
-from drivers.specs import SurfaceSpec
+from hil.calibration.states import SurfaceState
+from hil.common.errors import InputError
+from hil.common.geometry import SurfaceSpec
 from hil.data.sets import Split
 
 Modulation = Literal["amplitude", "phase"]

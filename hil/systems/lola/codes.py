@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from drivers.errors import InputError
-from drivers.seeds import stream
+from hil.common.errors import InputError
+from hil.common.seeds import stream
 from hil.systems.lola.settings import LolaSettings
 
 _CRC_BITS = {"polar": 11, "ldpc": 16}

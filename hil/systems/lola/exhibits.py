@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hil import intervals
+from hil.common import intervals
 from hil.planning.report import LENGTH_AXIS
 from hil.report.exhibits import Chart, Findings, Line
 from hil.systems.lola.survey import Survey

@@ -9,17 +9,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from drivers.errors import InputError
-from drivers.layout import Layout
-from drivers.seeds import stream
+from hil.common.errors import InputError
+from hil.common.layout import Layout
+from hil.common.seeds import stream
 from hil.data.sets import DataSettings, Task
 from hil.planning.accuracy import FeatureQuantiser, expected_unequal
 from hil.planning.mixture import PAPER_VARIANCE, BlockMixture, accuracy_bound
 from hil.report.exhibits import Findings
-from hil.systems.base import System
 from hil.systems.lola.settings import LolaMixtureSettings
 from hil.systems.lola.system import Lola, numbered
-from hil.systems.tally import Accuracy, Tally
+from hil.training.system import System
+from hil.training.tally import Accuracy, Tally
 
 MAX_VALUES = 2**28
 _TEST_ROUNDS = 10_000

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from drivers.errors import InputError
-from drivers.layout import Layout
-from drivers.seeds import stream
 from hil.channels.seam import Channel
+from hil.common.errors import InputError
+from hil.common.layout import Layout
+from hil.common.seeds import stream
 from hil.data.sets import DataSettings, Split, Task, load_task
 from hil.planning.accuracy import FeatureQuantiser, lookup_table
 from hil.systems.lola.settings import LolaNetworkSettings

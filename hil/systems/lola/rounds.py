@@ -6,9 +6,9 @@ from typing import Protocol
 
 import numpy as np
 
-from drivers.seeds import stream
-from hil import intervals
 from hil.channels.seam import Channel
+from hil.common import intervals
+from hil.common.seeds import stream
 from hil.planning.accuracy import FeatureQuantiser, expected_unequal
 from hil.planning.budget import Budget
 from hil.systems.lola.uplink import Uplink

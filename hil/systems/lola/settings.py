@@ -6,9 +6,9 @@ from typing import Any, Literal, Self, get_args
 import numpy as np
 from pydantic import Field, field_validator, model_validator
 
-from drivers.errors import InputError, unknown
-from drivers.layout import Layout
-from drivers.settings import PathText
+from hil.common.errors import InputError, unknown
+from hil.common.layout import Layout
+from hil.common.settings import PathText
 from hil.link.frame import PREAMBLE_SAMPLES
 from hil.link.grid import Grid
 from hil.planning.budget import Budget, exact

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from drivers.progress import progress
-from drivers.seeds import stream
 from hil.channels.seam import Channel
+from hil.common.progress import progress
+from hil.common.seeds import stream
 from hil.planning.accuracy import tied_best
 from hil.planning.packets import shannon_length, urllc_length
 from hil.planning.surrogates import Surrogate

@@ -10,19 +10,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from calibration.fading import FadingSettings
-from calibration.states import States
-from drivers.errors import InputError, RunError
-from drivers.layout import Layout, take
-from drivers.seeds import stream
+from hil.calibration.fading import FadingSettings
+from hil.calibration.states import States
 from hil.channels.bench import BenchChannel
 from hil.channels.models import TwinChannel
 from hil.channels.seam import Channel, Knows, beneath
+from hil.common.errors import InputError, RunError
+from hil.common.layout import Layout, take
+from hil.common.seeds import stream
 from hil.data.sets import Split, Task
 from hil.layers.surfaces import SurfaceWeights
 from hil.planning.budget import Budget, exact
 from hil.report.exhibits import Findings
-from hil.systems.base import System
 from hil.systems.idle import refuse_idle
 from hil.systems.lola import exhibits
 from hil.systems.lola.codes import PacketCode
@@ -30,8 +29,9 @@ from hil.systems.lola.rounds import Rounds, Scene
 from hil.systems.lola.settings import LolaSettings
 from hil.systems.lola.survey import Survey
 from hil.systems.lola.uplink import Aim, Stopwatch, Uplink, lengths_of
-from hil.systems.tally import Accuracy, Tally
 from hil.training.settings import TrainingSettings
+from hil.training.system import System
+from hil.training.tally import Accuracy, Tally
 
 _FOCUS_RATE = 0.2
 _TIMED_WRITES = 9

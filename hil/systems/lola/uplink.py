@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from calibration.states import States, SurfaceState
-from drivers.seeds import stream
+from hil.calibration.states import States, SurfaceState
 from hil.channels.models import FadingChannel, TwinChannel
 from hil.channels.seam import Channel, Knows, Noisy, beneath, symbol_power
+from hil.common.seeds import stream
 from hil.link.reading import FrameError
 from hil.planning.budget import Budget
 from hil.planning.packets import packet_error

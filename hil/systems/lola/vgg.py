@@ -7,7 +7,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
-from drivers.errors import InputError
+from hil.common.errors import InputError
 
 _STAGES = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))  # channels, and convolutions
 _MIN_SIDE = 2 ** len(_STAGES)

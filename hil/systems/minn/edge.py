@@ -5,13 +5,13 @@ import math
 import torch
 from torch import Tensor
 
-from calibration.states import States
-from drivers.layout import Layout
+from hil.calibration.states import States
 from hil.channels.models import FadingChannel, one_fade
 from hil.channels.seam import Channel, beneath
+from hil.common.layout import Layout
 from hil.data.sets import Task
-from hil.systems.base import System
 from hil.systems.minn.settings import MinnSettings
+from hil.training.system import System
 
 _FADES_AT_ONCE = 256  # in a test, where a batch's links could fill the memory
 _EXAMPLES = 256

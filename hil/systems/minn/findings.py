@@ -4,18 +4,18 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from drivers.layout import Layout
 from hil.channels.bench import BenchChannel
-from hil.channels.cascade import CHECKS
 from hil.channels.knowledge import Knowledge
 from hil.channels.seam import Channel, beneath
+from hil.common.layout import Layout
 from hil.report.exhibits import Chart, Findings, Line
-from hil.systems.base import System
+from hil.sounding.cascade import CHECKS
 from hil.systems.minn.costs import cost_of
 from hil.systems.minn.edge import EdgeSystem
 from hil.systems.minn.power import LearnedPower
 from hil.systems.minn.rivals import RIVALS
 from hil.systems.minn.settings import MinnSettings
+from hil.training.system import System
 
 
 def is_bench(channel: Channel) -> bool:

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from calibration.states import States
-from drivers.layout import Layout
+from hil.calibration.states import States
+from hil.common.layout import Layout
 from hil.layers.level import ReceiverGain
 from hil.layers.surfaces import SurfaceWeights
 from hil.systems.networks import dense

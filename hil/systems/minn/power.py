@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor, nn
 
-from calibration.fitting.scoring import decibels
 from hil.channels.models import one_fade
 from hil.channels.seam import Channel
+from hil.common.units import decibels
 from hil.systems.minn.settings import MinnSettings
 from hil.systems.networks import dense
 

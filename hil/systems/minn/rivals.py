@@ -5,10 +5,10 @@ import math
 import torch
 from torch import Tensor, nn
 
-from drivers.layout import Layout
 from hil.channels.bench import BenchChannel
 from hil.channels.models import TwinChannel
 from hil.channels.seam import Channel, Knows, beneath, model_of
+from hil.common.layout import Layout
 from hil.data.sets import Task
 from hil.layers.modes import Modes, capacity
 from hil.layers.surfaces import SurfaceWeights

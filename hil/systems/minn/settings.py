@@ -4,8 +4,8 @@ from typing import Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from drivers.errors import InputError
 from hil.channels.knowledge import Kind
+from hil.common.errors import InputError
 from hil.systems.idle import Rule
 from hil.systems.networks import NetworkSettings, Width
 

@@ -7,18 +7,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from calibration.fading import FadingSettings
-from drivers.errors import InputError
-from drivers.layout import Layout
+from hil.calibration.fading import FadingSettings
 from hil.channels.changes import ChangedRoom
 from hil.channels.knowledge import Knowledge
 from hil.channels.models import TwinChannel, held_links
 from hil.channels.seam import Channel
+from hil.common.errors import InputError
+from hil.common.layout import Layout
 from hil.data.sets import Task
 from hil.layers.level import ReceiverGain, to_symbols
 from hil.layers.surfaces import SurfaceWeights
 from hil.report.exhibits import Findings
-from hil.systems.base import System
 from hil.systems.idle import refuse_idle
 from hil.systems.minn import findings
 from hil.systems.minn.edge import Blocks, EdgeSystem
@@ -27,7 +26,8 @@ from hil.systems.minn.power import LearnedPower, level_db
 from hil.systems.minn.rivals import RIVALS
 from hil.systems.minn.settings import MinnSettings
 from hil.systems.networks import decoder_layers, encoder
-from hil.systems.tally import SquaredError, Tally
+from hil.training.system import System
+from hil.training.tally import SquaredError, Tally
 
 # How the figures beside the main one differ from it.
 _CHANGES: dict[str, dict[str, Any]] = {

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hil import intervals
+from hil.common import intervals
 from hil.systems.sis.detection import Reception, power
 from hil.systems.sis.objectives import spectral_efficiency
-from hil.systems.tally import Scores
+from hil.training.tally import Scores
 
 _DRAWN_SYMBOLS = 1000
 _DRAWN_STREAMS = 4

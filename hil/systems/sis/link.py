@@ -8,21 +8,21 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from calibration.fading import FadingSettings
-from calibration.states import States, SurfaceState
-from drivers.errors import InputError
-from drivers.layout import Layout
+from hil.calibration.fading import FadingSettings
+from hil.calibration.states import States, SurfaceState
 from hil.channels.seam import Apertures, Channel, HasModes, model_of, symbol_power
+from hil.common.errors import InputError
+from hil.common.layout import Layout
 from hil.data.sets import DataSettings, Split, Task
 from hil.layers.surfaces import SurfaceWeights
-from hil.systems.base import System
 from hil.systems.idle import refuse_idle
 from hil.systems.sis import objectives
 from hil.systems.sis.detection import TINY, Reception, estimate, pilots, power
 from hil.systems.sis.errors import ErrorRates
 from hil.systems.sis.modulation import block_data, constellation
 from hil.systems.sis.settings import SisSettings
-from hil.systems.tally import Tally
+from hil.training.system import System
+from hil.training.tally import Tally
 
 MAX_BLOCKS = 2**23  # in each split, so that every block's number is exact as a float
 _TRAIN_BLOCKS, _TEST_BLOCKS = 1024, 16384

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from drivers.errors import unknown
-from hil.data import factories
+from hil.common import plugins
+from hil.common.errors import unknown
 from hil.systems.sis.detection import TINY, Reception, closeness, power
 
 Objective = Callable[[Reception], Tensor]
@@ -64,4 +64,4 @@ def imported(name: str) -> Objective:
     """The user's function `MODULE:NAME`."""
     if ":" not in name:
         raise unknown("objective", name, [*BUILT_IN, "MODULE:FUNCTION"])
-    return factories.imported(name)
+    return plugins.imported(name)

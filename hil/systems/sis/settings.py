@@ -4,8 +4,8 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_serializer, field_validator, model_validator
 
-from drivers.errors import InputError
-from drivers.settings import Settings
+from hil.common.errors import InputError
+from hil.common.settings import Settings
 from hil.systems.sis import objectives
 from hil.systems.sis.modulation import Modulation
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sim_backends.emulators.iiod.chip import Chip, register_access
-from sim_backends.emulators.iiod.cores import (
+from hil.sim_backends.emulators.iiod.chip import Chip, register_access
+from hil.sim_backends.emulators.iiod.cores import (
     OVERFLOW,
     STATUS_REGISTER,
     UNDERFLOW,
@@ -15,9 +15,9 @@ from sim_backends.emulators.iiod.cores import (
     RxBuffer,
     TxBuffer,
 )
-from sim_backends.emulators.iiod.models import Model
-from sim_backends.emulators.iiod.tree import Attribute, Channel, Device, Value, refusal
-from sim_backends.radio import RX_FULL_SCALE_DBM, Scene, SimRadio
+from hil.sim_backends.emulators.iiod.models import Model
+from hil.sim_backends.emulators.iiod.tree import Attribute, Channel, Device, Value, refusal
+from hil.sim_backends.radio import RX_FULL_SCALE_DBM, Scene, SimRadio
 
 _RX_FULL_SCALE = 2**11
 _AGC_TARGET_DBFS = -12.0

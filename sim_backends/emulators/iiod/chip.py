@@ -3,10 +3,10 @@
 import errno
 from collections.abc import Callable
 
-from sim_backends.emulators.iiod.fir import Fir
-from sim_backends.emulators.iiod.models import Model
-from sim_backends.emulators.iiod.quadrature import RxTracking, TxCalibration
-from sim_backends.emulators.iiod.tree import (
+from hil.sim_backends.emulators.iiod.fir import Fir
+from hil.sim_backends.emulators.iiod.models import Model
+from hil.sim_backends.emulators.iiod.quadrature import RxTracking, TxCalibration
+from hil.sim_backends.emulators.iiod.tree import (
     Attribute,
     Attributes,
     Channel,

@@ -5,9 +5,9 @@ import time
 from contextlib import AbstractContextManager
 from typing import Any
 
-from sim_backends.emulators.iiod.board import Board
-from sim_backends.emulators.iiod.tree import Device, refusal, within
-from sim_backends.emulators.iiod.wire import Wire
+from hil.sim_backends.emulators.iiod.board import Board
+from hil.sim_backends.emulators.iiod.tree import Device, refusal, within
+from hil.sim_backends.emulators.iiod.wire import Wire
 
 MAX_BYTES = 2**24  # in one block, as in the kernel
 _VERSION = "0.24.metahil"

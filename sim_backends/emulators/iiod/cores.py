@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sim_backends.emulators.iiod.tree import Attribute, Channel, Value, within
-from sim_backends.radio import Scene
+from hil.sim_backends.emulators.iiod.tree import Attribute, Channel, Value, within
+from hil.sim_backends.radio import Scene
 
 STATUS_REGISTER = 0x80000088
 OVERFLOW, UNDERFLOW = 4, 1

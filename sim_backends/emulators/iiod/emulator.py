@@ -7,16 +7,16 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from drivers.errors import InputError, unknown
-from drivers.settings import Settings
-from sim_backends.emulators.base import HOST, TcpServer
-from sim_backends.emulators.faults import CUTS, Faults, FaultSettings, When
-from sim_backends.emulators.iiod.board import Board
-from sim_backends.emulators.iiod.client import Client
-from sim_backends.emulators.iiod.models import MODELS
-from sim_backends.emulators.iiod.tree import describe
-from sim_backends.emulators.iiod.wire import Wire
-from sim_backends.radio import SimRadio
+from hil.common.errors import InputError, unknown
+from hil.common.settings import Settings
+from hil.sim_backends.emulators.base import HOST, TcpServer
+from hil.sim_backends.emulators.faults import CUTS, Faults, FaultSettings, When
+from hil.sim_backends.emulators.iiod.board import Board
+from hil.sim_backends.emulators.iiod.client import Client
+from hil.sim_backends.emulators.iiod.models import MODELS
+from hil.sim_backends.emulators.iiod.tree import describe
+from hil.sim_backends.emulators.iiod.wire import Wire
+from hil.sim_backends.radio import SimRadio
 
 
 class RadioFaultSettings(FaultSettings):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from sim_backends.emulators.iiod.tree import Attribute, Value, refusal
+from hil.sim_backends.emulators.iiod.tree import Attribute, Value, refusal
 
 _MIN_RATE_HZ = 2_083_333  # without decimation
 _MAX_CLOCK_HZ = 122_880_000  # of the filter's fast side

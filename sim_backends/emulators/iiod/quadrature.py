@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from sim_backends.emulators.iiod.tree import Attribute, Value
+from hil.sim_backends.emulators.iiod.tree import Attribute, Value
 
 _VALID_HZ = 100e6  # the kernel calibrates again after a longer retune
 _STALE_IMAGE = 0.05  # made up: the amplitude of the image that an outdated correction leaves

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from drivers.errors import InputError
-from drivers.stored import write_new
+from hil.common.errors import InputError
+from hil.common.stored import write_new
 
 MAX_BYTES = 256 * 2**20
 _SEPARATORS = ",;\t|"

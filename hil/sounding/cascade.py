@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from drivers.errors import InputError
-from drivers.layout import Codes, Layout
-from drivers.seeds import stream
-from drivers.specs import SurfaceSpec
+from hil.common.errors import InputError
+from hil.common.geometry import SurfaceSpec
+from hil.common.layout import Codes, Layout
+from hil.common.seeds import stream
 from hil.sounding.designs import hadamard_rows
 
 CHECKS = 4  # further patterns, kept out of an estimate to give its error

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from drivers.errors import InputError
+from hil.common.errors import InputError
 
 MAX_CODES = 2**27  # probes times cells
 MAX_VALUES = 2**25  # probes times tones times port pairs

@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
-from drivers.errors import InputError
-from drivers.routes import routes_of
-from drivers.settings import Settings
-from drivers.specs import SPEED_OF_LIGHT_M_S, Antennas, Routes, SurfaceSpec
+from hil.common.errors import InputError
+from hil.common.geometry import Antennas, Routes, SurfaceSpec
+from hil.common.routes import routes_of
+from hil.common.settings import Settings
+from hil.common.units import SPEED_OF_LIGHT_M_S
 
 # By surface name: uint8 `[layers, rows, cols]`, or `[n, layers, rows, cols]` for a batch.
 Codes = dict[str, np.ndarray]

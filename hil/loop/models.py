@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from calibration.tensors import load_tensors, save_tensors
-from drivers.errors import InputError
-from drivers.stored import MODEL_FILE
-from hil.systems import System
+from hil.calibration.tensors import load_tensors, save_tensors
+from hil.common.errors import InputError
+from hil.common.stored import MODEL_FILE
+from hil.training.system import System
 
 FILE_NAME = MODEL_FILE
 MAIN = "over_the_air"

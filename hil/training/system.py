@@ -7,16 +7,16 @@ from typing import Any, ClassVar, Literal
 import torch
 from torch import Tensor, nn
 
-from calibration.fading import FadingSettings
-from calibration.twin import Twin
-from drivers.errors import InputError
-from drivers.layout import Layout
-from drivers.settings import Settings
+from hil.calibration.fading import FadingSettings
+from hil.calibration.twin import Twin
 from hil.channels.seam import Channel
+from hil.common.errors import InputError
+from hil.common.layout import Layout
+from hil.common.settings import Settings
 from hil.data.sets import DataSettings, Task, load_task
 from hil.layers.surfaces import SurfaceWeights
 from hil.report.exhibits import Findings
-from hil.systems.tally import Accuracy, Tally
+from hil.training.tally import Accuracy, Tally
 
 Control = Literal["digital", "uncalibrated", "scrambled", "fixed_surface"]
 

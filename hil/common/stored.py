@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from drivers.errors import InputError
+from hil.common.errors import InputError
 
 VERSIONS = {
     "measurements": 1,

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
-from drivers.errors import InputError
+from hil.common.errors import InputError
 
 ALLOWED = "METAHIL_ALLOW"
 

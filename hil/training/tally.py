@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hil import intervals
+from hil.common import intervals
 
 
 class Tally(Protocol):

@@ -6,16 +6,17 @@ from typing import Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from calibration.fading import FadingSettings
-from drivers.errors import InputError, unknown
-from drivers.settings import PathText, Settings, parse
 from hil import config
 from hil.bench.file import BenchFile
+from hil.calibration.fading import FadingSettings
 from hil.channels.bench import STALE_DB
+from hil.common.errors import InputError, unknown
+from hil.common.settings import PathText, Settings, parse
 from hil.data.sets import DataSettings
 from hil.sounding.campaign import CalibrationSettings
-from hil.systems import SYSTEMS, System
+from hil.systems import SYSTEMS
 from hil.training.settings import TrainingSettings
+from hil.training.system import System
 
 
 class ExperimentTable(Settings):

@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
 
-from drivers.errors import InputError, unknown
+from hil.common.errors import InputError, unknown
 
 BACKSLASHES = (
     "A backslash in double quotes starts an escape, so put a Windows path in single quotes, "

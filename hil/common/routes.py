@@ -3,8 +3,8 @@
 from collections.abc import Collection, Mapping
 from itertools import pairwise
 
-from drivers.errors import InputError, unknown
-from drivers.specs import Antennas, Routes, SurfaceSpec
+from hil.common.errors import InputError, unknown
+from hil.common.geometry import Antennas, Routes, SurfaceSpec
 
 
 def routes_of(antennas: Antennas, surfaces: Collection[str]) -> Routes:
