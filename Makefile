@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# mypy and import-linter read folders, so they get the four linked as one package.
+LINKED := .venv/linked
 
 .PHONY: demo test lint
 
@@ -12,8 +14,10 @@ test: .venv/.dev .venv/.system
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
-	$(BIN)/lint-imports
+	rm -rf $(LINKED)/hil && mkdir -p $(LINKED)/hil
+	ln -s $(abspath $(wildcard hil/*) calibration drivers sim_backends) $(LINKED)/hil
+	cd $(LINKED) && $(abspath $(BIN))/mypy --config-file $(CURDIR)/pyproject.toml
+	cd $(LINKED) && $(abspath $(BIN))/lint-imports $(CURDIR)/pyproject.toml
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -56,7 +56,7 @@ def send(bursts: int, phase_noise_deg: float) -> dict[str, Any]:
     """Send full-length bursts of Gaussian symbols, and count those that come back ruined."""
     rng = stream(0, "bursts", phase_noise_deg)
     with hil.Bench(two_radios(phase_noise_deg), opening=f"bursts {phase_noise_deg}") as bench:
-        layout, uses = bench.layout, bench.file.link.burst_symbols
+        layout, uses = bench.layout, bench.link.burst_symbols
         room = bench.surfaces["ris"].world.room  # type: ignore[attr-defined]
         codes = layout.random_codes(8 * _PATTERNS, rng)
         tones_hz = np.array(layout.tones_hz)

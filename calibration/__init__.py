@@ -1,15 +1,5 @@
 """Differentiable channel models, and fitting them to measurements."""
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from hil.common.lazy import exports
-
-if TYPE_CHECKING:
-    from hil.calibration.fitting.fit import fit
-    from hil.calibration.measurements import Measurements
-    from hil.calibration.twin import Twin, load_twin
-
-__all__ = ["Measurements", "Twin", "fit", "load_twin"]
-__getattr__ = exports(
-    __name__, fit="fitting.fit", Measurements="measurements", Twin="twin", load_twin="twin"
-)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

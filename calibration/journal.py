@@ -20,7 +20,6 @@ from hil.common.errors import InputError
 from hil.common.layout import Codes, Layout
 from hil.common.stored import check_header, header, write_new, write_whole
 
-FILE_NAME = "measurements.journal"
 _SYNC_EVERY_S = 0.1
 _ALIGNMENT = 8  # of the first line and each record, so that arrays can lie on a mapped file
 _COLUMNS = ("response", "time_s", "drift")

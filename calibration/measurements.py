@@ -19,7 +19,6 @@ from hil.common.stored import check_header, header, write_new
 # tones; or none of it, in which case a response is the square root of a power.
 Phase = Literal["known", "per capture", "per tone", "power"]
 
-FILE_NAME = "measurements.h5"
 _COLUMNS = ("response", "time_s", "drift", "missing")
 
 
@@ -40,17 +39,35 @@ def checked_batch(layout: Layout, codes: CodesLike) -> Codes:
 
 @dataclass(frozen=True)
 class Measurements:
-    """`n` probes. A pattern may occur more than once; such repeats give the noise floor."""
+    """`n` probes. A pattern may occur more than once; such repeats give the noise floor.
+
+    Attributes:
+        layout: The frequency, tones, ports and surfaces.
+        codes: Each surface's patterns, `[n, layers, rows, cols]`.
+        response: Complex `[n, tones, rx, tx]`.
+        phase: How much of the response's phase is true.
+        time_s: `[n]`, since the first probe.
+        drift: Complex `[n]`. The raw reading was `response * drift`.
+        noise_power: `[rx]`, in one received symbol.
+        provenance: Where the probes came from.
+        missing: Boolean `[n]`: the probes that were too faint to read, whose response is 0.
+        at: Where each probe was taken, if that varied: `[n]` under "azimuth_deg" or
+            "elevation_deg", in the log's own numbers.
+
+    Raises:
+        InputError: The shapes disagree, or a code is out of range.
+    """
 
     layout: Layout
-    codes: Codes  # each [n, layers, rows, cols]
-    response: np.ndarray  # complex [n, tones, rx, tx]
+    codes: Codes
+    response: np.ndarray
     phase: Phase = "known"
-    time_s: np.ndarray | None = None  # [n], since the first probe
-    drift: np.ndarray | None = None  # complex [n]; the raw reading was response * drift
-    noise_power: tuple[float, ...] | None = None  # [rx], in one received symbol
+    time_s: np.ndarray | None = None
+    drift: np.ndarray | None = None
+    noise_power: tuple[float, ...] | None = None
     provenance: dict[str, Any] = field(default_factory=dict)
-    missing: np.ndarray | None = None  # bool [n]: too faint to read, with 0 for a response
+    missing: np.ndarray | None = None
+    at: dict[str, np.ndarray] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "codes", checked_batch(self.layout, self.codes))
@@ -84,7 +101,8 @@ class Measurements:
         """Some of the probes."""
         columns = {name: getattr(self, name) for name in _COLUMNS}
         chosen = {name: values[index] for name, values in columns.items() if values is not None}
-        return replace(self, codes=take(self.codes, index), **chosen)
+        at = {axis: values[index] for axis, values in self.at.items()}
+        return replace(self, codes=take(self.codes, index), at=at, **chosen)
 
     def heard(self) -> "Measurements":
         """The probes that are not `missing`."""
@@ -125,6 +143,8 @@ class Measurements:
             file.attrs.update(header("measurements"), description=json.dumps(self.description()))
             for name, codes in self.codes.items():
                 file[f"codes/{name}"] = codes
+            for axis, positions in self.at.items():
+                file[f"at/{axis}"] = positions
             for name in _COLUMNS:
                 if (values := getattr(self, name)) is not None:
                     file[name] = values
@@ -138,6 +158,7 @@ class Measurements:
                 check_header(file.attrs, "measurements", path)
                 codes = {name: data[()] for name, data in file["codes"].items()}
                 columns = {name: file[name][()] for name in _COLUMNS if name in file}
+                columns["at"] = {axis: data[()] for axis, data in file.get("at", {}).items()}
                 found = cls.described(json.loads(file.attrs["description"]), codes=codes, **columns)
         except (OSError, KeyError) as error:
             raise InputError(f"{path}: cannot read the measurements ({error})") from error

@@ -1,5 +1,6 @@
 """The twin: a fitted model of one bench, with what is known of its accuracy."""
 
+import html
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,19 +18,43 @@ from hil.common.errors import InputError, RunError
 from hil.common.layout import Codes, CodesLike, Layout
 from hil.common.stored import RECALIBRATION, TWIN_FILE
 
-__all__ = ["FILE_NAME", "Scores", "Twin", "latest", "load_twin"]
-
-FILE_NAME = TWIN_FILE
+__all__ = ["Scores", "Twin", "latest", "load_twin"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Twin:
-    """`model` is differentiable in the surfaces' responses. `predict` is for plain codes."""
+    """A fitted model of one bench. `predict` gives its response to any codes.
+
+    Attributes:
+        model: The torch module, differentiable in the cells' responses.
+        scores: Its errors in dB, and the models that were tried.
+        references: A few probes, taken again to anchor the twin at each opening.
+        held_out: A few patterns that tuned nothing, to score it on a bench.
+    """
 
     model: models.Model
     scores: Scores
-    references: Measurements  # a few probes, taken again to anchor the twin at each opening
-    held_out: Codes | None = None  # a few patterns that tuned nothing, to score it on a bench
+    references: Measurements
+    held_out: Codes | None = None
+
+    def __repr__(self) -> str:
+        return f"<Twin: {'; '.join(f'{name} {text}' for name, text in self._facts().items())}>"
+
+    def _repr_html_(self) -> str:
+        rows = (f"<tr><th>{n}</th><td>{html.escape(t)}</td></tr>" for n, t in self._facts().items())
+        return f"<table>{''.join(rows)}</table>"
+
+    def _facts(self) -> dict[str, str]:
+        layout, scores = self.model.layout, self.scores
+        shapes = (f"{name} {'x'.join(map(str, s.shape))}" for name, s in layout.surfaces.items())
+        error = "not measured" if scores.nmse_db is None else f"{scores.nmse_db:.1f} dB"
+        return {
+            "model": scores.model,
+            "surfaces": ", ".join(shapes),
+            "response": "{} tones, {} rx, {} tx".format(*layout.shape),
+            "error": f"{error} from {scores.probes:,} probes" + ", not usable" * (not self.usable),
+            "source": str(self.provenance.get("kind", "unknown")),
+        }
 
     @property
     def usable(self) -> bool:
@@ -135,10 +160,10 @@ class Twin:
             "scores": self.scores.model_dump(mode="json"),
             **self.references.description(),
         }
-        save_tensors(Path(folder) / FILE_NAME, "twin", tensors, description)
+        save_tensors(Path(folder) / TWIN_FILE, "twin", tensors, description)
 
 
-def latest(folder: str | Path, name: str = FILE_NAME) -> Path:
+def latest(folder: str | Path, name: str = TWIN_FILE) -> Path:
     """The run's folder or, if it recalibrated, the newest subfolder that holds the file `name`."""
     numbered = Path(folder).glob(f"{RECALIBRATION}[0-9]*/{name}")
     folders = sorted((path.parent for path in numbered), key=lambda p: (len(p.name), p.name))
@@ -146,10 +171,21 @@ def latest(folder: str | Path, name: str = FILE_NAME) -> Path:
 
 
 def load_twin(folder: str | Path, device: str = "cpu") -> Twin:
-    """The newest twin in the folder that `calibrate`, `fit`, `train` or `run` wrote."""
-    path = latest(folder) / FILE_NAME
+    """Read a stored twin.
+
+    Args:
+        folder: One that `calibrate`, `fit`, `train` or `run` wrote.
+        device: Where torch computes.
+
+    Returns:
+        The twin, or the newest one if the run recalibrated.
+
+    Raises:
+        InputError: The folder holds no twin, or its model is code that has not been allowed.
+    """
+    path = latest(folder) / TWIN_FILE
     if not path.is_file():
-        raise InputError(f"{folder}: no twin here (there is no {FILE_NAME})")
+        raise InputError(f"{folder}: no twin here (there is no {TWIN_FILE})")
     groups, stored = load_tensors(path, "twin")
     references = Measurements.described(
         stored,

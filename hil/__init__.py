@@ -1,62 +1,10 @@
-"""The loop: bench, link, trainers, systems, run folders, reports and the command line."""
+"""Hardware in the loop for metasurface and SDR testbeds.
 
-from typing import TYPE_CHECKING
+`run` takes an experiment from calibration to its report. `Bench` opens devices for a script of your
+own, and `System` is the base of a design of your own. `dir(hil)` lists the rest.
+"""
 
-from hil.common.lazy import exports
+import lazy_loader
 
-if TYPE_CHECKING:
-    from hil.bench import Bench
-    from hil.channels.bench import BenchChannel
-    from hil.channels.models import TwinChannel
-    from hil.layers.conv import OtaConv2d, ricean_channel
-    from hil.layers.linear import OtaLinear
-    from hil.loop.commands import infer, run, train
-    from hil.loop.twin_commands import calibrate, fit, record_channels, verify
-    from hil.planning.planner import plan
-    from hil.planning.report import write_plan
-    from hil.runs.folder import Run
-    from hil.sounding.campaign import calibrate_bench
-    from hil.sounding.probes import sound
-    from hil.studies.folder import Study
-    from hil.studies.sweep import sweep
-
-__all__ = [
-    "Bench",
-    "BenchChannel",
-    "OtaConv2d",
-    "OtaLinear",
-    "Run",
-    "Study",
-    "TwinChannel",
-    "calibrate",
-    "calibrate_bench",
-    "fit",
-    "infer",
-    "plan",
-    "record_channels",
-    "ricean_channel",
-    "run",
-    "sound",
-    "sweep",
-    "train",
-    "verify",
-    "write_plan",
-]
-__getattr__ = exports(
-    __name__,
-    Bench="bench",
-    BenchChannel="channels.bench",
-    OtaLinear="layers.linear",
-    Run="runs.folder",
-    Study="studies.folder",
-    TwinChannel="channels.models",
-    calibrate_bench="sounding.campaign",
-    plan="planning.planner",
-    record_channels="loop.twin_commands",
-    sound="sounding.probes",
-    sweep="studies.sweep",
-    write_plan="planning.report",
-    **dict.fromkeys(("OtaConv2d", "ricean_channel"), "layers.conv"),
-    **dict.fromkeys(("infer", "run", "train"), "loop.commands"),
-    **dict.fromkeys(("calibrate", "fit", "verify"), "loop.twin_commands"),
-)
+# The public names are in __init__.pyi. Each loads on first use, and torch only if needed.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

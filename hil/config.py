@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hil.common.errors import InputError, unknown
+from hil.common.plugins import name_of
 from hil.common.settings import BACKSLASHES, lowered
 
 PRESETS = Path(__file__).parent / "presets"
@@ -28,7 +29,7 @@ class Document:
     folder: Path
 
     def changed(self, overrides: Overrides | None) -> "Document":
-        """A copy with `overrides` applied."""
+        """A copy with `overrides` applied. A class, such as a user's system, goes in by name."""
         tables = copy.deepcopy(self.tables)
         lowered(overrides or {})
         for dotted, value in (overrides or {}).items():
@@ -38,7 +39,8 @@ class Document:
                 table = table.setdefault(_spelling(key, table), {})
                 if not isinstance(table, dict):
                     raise InputError(f"cannot set {dotted}: {key} is not a table")
-            table[_spelling(last, table)] = copy.deepcopy(value)
+            named = name_of(value) if isinstance(value, type) else copy.deepcopy(value)
+            table[_spelling(last, table)] = named
         return Document(tables, self.name, self.folder)
 
 

@@ -47,7 +47,7 @@ def export_captures(bench: Bench, codes: CodesLike, folder: str | Path) -> list[
     bench.write(take(batch, 0))  # a closed bench fails here, before the folder is made
     require_empty(Path(folder))
     no_payload = np.zeros((0, bench.grid.tones, transmitter.spec.tx))
-    frame = Frame(bench.grid, no_payload, bench.file.link.pilot_symbols, number=1)
+    frame = Frame(bench.grid, no_payload, bench.link.pilot_symbols, number=1)
     shared, origin = _bench_facts(bench), f"{bench.provenance['kind']}: {bench.name}"
     writer.write(FRAME_NAME, frame.samples, "The frame that the transmitter repeats", shared)
     positions = list(itertools.product(*(range(s.spec.ports) for s in bench.switches.values())))
@@ -86,7 +86,7 @@ def export_captures(bench: Bench, codes: CodesLike, folder: str | Path) -> list[
 
 def _capture(bench: Bench, receiver: Radio, codes: Codes, samples: int) -> tuple[Capture, float]:
     """Contiguous samples, taken while the boards held `codes`, and their time on the bench."""
-    for _ in range(bench.file.link.retries + 1):
+    for _ in range(bench.link.retries + 1):
         bench.write(codes)
         before_s = bench.clock.now_s()
         capture = receiver.capture(samples)

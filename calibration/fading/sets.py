@@ -15,9 +15,8 @@ from hil.calibration.formats.variables import Arrays, listed, read_variables
 from hil.common.errors import InputError
 from hil.common.geometry import MAX_PORTS, SurfaceSpec
 from hil.common.limits import require_within
-from hil.common.stored import check_header, header, write_whole
+from hil.common.stored import CHANNELS_FILE, check_header, header, write_whole
 
-FILE_NAME = "channels.npz"
 MAX_VALUES = 2**26  # in one variable
 _AXES = {
     "direct": ("n", "rx", "tx"),
@@ -141,7 +140,7 @@ def write_channels(folder: Path, **arrays: Any) -> None:
     """Store a set of channels, with its format version."""
     content = io.BytesIO()
     np.savez(content, **arrays, **header("channels"))
-    write_whole(folder / FILE_NAME, content.getvalue())
+    write_whole(folder / CHANNELS_FILE, content.getvalue())
 
 
 class Stored(Fades):

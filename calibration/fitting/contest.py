@@ -12,10 +12,11 @@ from hil.calibration.fitting.coverage import coverage
 from hil.calibration.fitting.data import Data, Part, parts, robust_mean
 from hil.calibration.fitting.descent import COUPLING, LINKS, Stage, descend
 from hil.calibration.fitting.linear import fit_affine
+from hil.calibration.fitting.own import fit_own
 from hil.calibration.fitting.recipes import MAX_FIELDS, ModelName, Recipe, batch_size, recipes
 from hil.calibration.fitting.scoring import noise_floor_db, varying_power
 from hil.calibration.measurements import Measurements
-from hil.calibration.models import Affine, Model, Network
+from hil.calibration.models import Affine, Model, Network, build
 from hil.calibration.models.network import MAX_LEVELS_BY_STATE
 from hil.common.errors import InputError
 from hil.common.progress import progress
@@ -118,6 +119,14 @@ class Contest:
             if recipe.stages and (promising or not recipe.trial or wanted == name):
                 self.descend(model, recipe.stages, f"Fitting {name}")
             self.enter(name, model, recipe)
+
+    def enter_own(self, name: str) -> None:
+        """Enter a lab's own model."""
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(self.generator.initial_seed())
+            model = build(self.layout, name, {}).to(self.generator.device)
+        fit_own(model, self.train, self.validation, self.generator, self.effort)
+        self.enter(name, model)
 
     def enter_widened(self, narrow: Entry) -> None:
         """Enter, on every tone, a network model that was fitted to one."""

@@ -11,7 +11,7 @@ from hil.calibration.fitting import scoring, significance
 from hil.calibration.fitting.contest import Contest
 from hil.calibration.fitting.coverage import MIN_PATTERNS, require_enough
 from hil.calibration.fitting.data import Part, outliers, parts, row_power
-from hil.calibration.fitting.recipes import ModelName
+from hil.calibration.fitting.recipes import BUILT_IN, ModelName, checked_model
 from hil.calibration.measurements import Measurements
 from hil.calibration.models import Model
 from hil.calibration.twin import Scores, Twin
@@ -44,19 +44,30 @@ def survey(
 
 def fit(
     measurements: Measurements,
-    model: ModelName = "auto",
+    model: ModelName | type[Model] = "auto",
     seed: int = 0,
     device: str = "cpu",
     *,
     start: Twin | None = None,
     curve: Curve | None = None,
 ) -> Twin:
-    """Fit a twin. By default the model is the one that does best on validation patterns.
+    """Fit a twin to measurements in memory.
 
-    `start` is an older twin of the same bench, which lets far fewer probes do. `curve` is the error
-    against probes so far; without it, it is measured here on the first probes.
-    The twin is returned even if it is not `usable`, since its references can still anchor a bench.
+    Args:
+        measurements: Patterns and their responses `[n, tones, rx, tx]`.
+        model: A model's name or a `Model` class. "auto" takes the best on validation patterns.
+        seed: Fixes the fit's random draws.
+        device: Where torch computes.
+        start: An older twin of the same bench, which lets far fewer probes do.
+        curve: The error in dB against probes so far. By default it is measured here.
+
+    Returns:
+        The twin, even if it is not `usable`, since its references can still anchor a bench.
+
+    Raises:
+        InputError: There are too few patterns, or the model does not suit the surfaces.
     """
+    model = checked_model(model)
     require_enough(measurements)
     contest = None
     if start is not None and not start.usable:
@@ -77,6 +88,8 @@ def fit(
             contest.enter_affine(model)
             if narrow.best.recipe:
                 contest.enter_widened(narrow.best)
+            if model not in BUILT_IN:
+                contest.enter_own(model)
         contest.entries += earlier
     if not contest.entries:
         raise InputError(f"the {model} model cannot be fitted on this many tones and ports")
@@ -126,6 +139,8 @@ def _on_one_tone(
     contest = Contest(measurements.tone(_leading_tone(measurements)), seed, device, effort)
     contest.enter_affine(model)
     contest.enter_networks(model)
+    if model not in BUILT_IN:
+        contest.enter_own(model)
     if not contest.entries:
         raise InputError(f"the {model} model does not suit these surfaces, or this few probes")
     return contest

@@ -1,7 +1,9 @@
 """The candidate models, and the stages of descent that fit each."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Annotated
+
+from pydantic import BeforeValidator
 
 from hil.calibration.fitting.descent import (
     CELLS,
@@ -12,12 +14,27 @@ from hil.calibration.fitting.descent import (
     TABLE,
     Stage,
 )
+from hil.calibration.models import MODELS, Network
 from hil.calibration.models.coupling import MAX_CELLS, Coupling
+from hil.common import plugins
+from hil.common.errors import unknown
 from hil.common.layout import Layout
 
-ModelName = Literal[
-    "auto", "affine", "affine by state", "uncoupled", "offset coupling", "dense coupling"
-]
+BUILT_IN = ("auto", "affine", "affine by state", "uncoupled", "offset coupling", "dense coupling")
+
+
+def checked_model(model: object) -> str:
+    """The name of a built-in model, of an installed one, or of a lab's own "module:Class"."""
+    name = plugins.name_of(model) if isinstance(model, type) else str(model)
+    if plugins.is_own(name):
+        return plugins.checked_name(name)
+    # The network family is fitted only through the recipes below.
+    if name.lower() not in (known := {*BUILT_IN, *MODELS} - {Network.family}):
+        raise unknown("model", name, known)
+    return name.lower()
+
+
+ModelName = Annotated[str, BeforeValidator(checked_model)]
 
 MAX_FIELDS = 256  # tones times transmit ports; beyond this only the affine models are tried
 _FIELDS_A_STEP = 192

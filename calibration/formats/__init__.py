@@ -1,12 +1,5 @@
 """A lab's own measurement files."""
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from hil.common.lazy import exports
-
-if TYPE_CHECKING:
-    from hil.calibration.formats.options import FileOptions
-    from hil.calibration.formats.reading import read_measurements
-
-__all__ = ["FileOptions", "read_measurements"]
-__getattr__ = exports(__name__, FileOptions="options", read_measurements="reading")
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

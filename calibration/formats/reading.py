@@ -8,7 +8,7 @@ from typing import Any
 
 import h5py
 
-from hil.calibration import journal, measurements
+from hil.calibration import journal
 from hil.calibration.formats import exported
 from hil.calibration.formats.arrays import read_arrays
 from hil.calibration.formats.logs import read_log
@@ -19,6 +19,7 @@ from hil.calibration.measurements import Measurements
 from hil.common.errors import InputError
 from hil.common.limits import MAX_STORED_BYTES, require_within
 from hil.common.progress import log
+from hil.common.stored import JOURNAL_FILE, MEASUREMENTS_FILE
 
 KIND = "measurement file"
 _TABLES = (".csv", ".tsv", ".txt", ".log", ".dat", "")
@@ -64,13 +65,13 @@ def _read(path: Path, options: FileOptions, in_folder: bool = False) -> Measurem
 
 def _file_in(folder: Path) -> Path:
     files = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
-    for name in (measurements.FILE_NAME, journal.FILE_NAME, exported.INDEX_NAME):
+    for name in (MEASUREMENTS_FILE, JOURNAL_FILE, exported.INDEX_NAME):
         if named := [path for path in files if path.name.lower() == name]:
             return named[0]
     tables = [path for path in files if path.suffix.lower() == ".csv"]
     if len(tables) != 1:
         raise InputError(
-            f"{folder}: found no {measurements.FILE_NAME}, {journal.FILE_NAME} or "
+            f"{folder}: found no {MEASUREMENTS_FILE}, {JOURNAL_FILE} or "
             f"{exported.INDEX_NAME}, and {len(tables)} CSV files; name the file to read"
         )
     return tables[0]

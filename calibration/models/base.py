@@ -1,6 +1,6 @@
 """The interface of every channel model."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,9 +18,17 @@ def complex_zeros(*shape: int) -> nn.Parameter:
 
 
 class Model(nn.Module):
-    """A static channel. `options` are the constructor's arguments after the layout."""
+    """A static channel, differentiable in the cells' responses. It is the base of a twin's model.
 
-    family: ClassVar[str]
+    A model of your own adds parameters of about unit size, and writes `scattered`. Name it as
+    `calibration.model`, or pass it to `fit`. The fit sets the level and the direct path.
+
+    Args:
+        layout: The frequency, tones, ports and surfaces.
+        options: A subclass's further arguments, as JSON values. They are stored with the twin.
+    """
+
+    family: str  # the name that it is stored under
     scale: Tensor
 
     def __init__(self, layout: Layout, **options: Any) -> None:
@@ -36,7 +44,10 @@ class Model(nn.Module):
         return self.scale * (self.direct + self.scattered(states))
 
     def scattered(self, states: States) -> Tensor:
-        """The surfaces' part of the response, before scaling."""
+        """The surfaces' part of the response, before scaling: complex `[n, tones, rx, tx]`.
+
+        `states[name].response` holds each cell's nominal value, complex `[n, layers, rows, cols]`.
+        """
         raise NotImplementedError
 
     def cell_table(self, name: str) -> tuple[complex, ...]:

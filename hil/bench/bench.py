@@ -10,6 +10,7 @@ from typing import Any, Self
 from hil import config
 from hil.bench.file import DEVICE_TABLES, BenchFile
 from hil.bench.lock import owning
+from hil.bench.notebook import muting_after_failed_cells
 from hil.bench.rehearsal import TwinRoom, twin_room
 from hil.common.errors import DeviceError, InputError
 from hil.common.geometry import Side
@@ -43,11 +44,26 @@ _openings = itertools.count()
 
 
 class Bench:
-    """A bench, from a preset's name or a TOML file. Use it as a context manager.
+    """The devices of one bench file, opened together and always left silent.
 
-    Constructing one checks the whole file and touches no device. On a simulated bench, `opening`
-    names the random stream of this opening's phases, delays and noise (by default a new one each
-    time), and `room` replaces the simulated room or the file's `simulation.twin`.
+    Constructing one checks the whole file and touches no device. Use it in a `with` block, or in a
+    notebook call `open` and `close`. An interrupted cell mutes every transmitter.
+
+    Args:
+        source: A preset's name or a TOML file.
+        overrides: Changes by dotted key, such as `{"radios.sdr.tx_gain_db": -20}`.
+        opening: On a simulated bench, names the random stream of this opening's phases, delays and
+            noise. By default each opening has a new one.
+        room: On a simulated bench, stands in for the room. It maps codes by surface name, and
+            offsets from the carrier `[f]` in Hz, to a complex response `[f, rx, tx]`.
+
+    Raises:
+        InputError: The file is wrong.
+        DeviceError: On opening, a device does not answer or another process holds it.
+
+    Example:
+        >>> with hil.Bench("sim-ris") as bench:
+        ...     measurements = hil.sound(bench, np.zeros((1, 16, 16), int))
     """
 
     def __init__(
@@ -58,16 +74,19 @@ class Bench:
         opening: str | None = None,
         room: Room | None = None,
     ) -> None:
+        if any(key.lower().partition(".")[0] == "emulation" for key in overrides or ()):
+            raise InputError("emulation would have no effect: only `metahil emulate` reads it")
         self.document = config.read(source, "bench").changed(overrides)
         self.name = self.document.name
         self.file = parse(BenchFile, self.document.tables, self.name)
+        self.link = self.file.link
         room = room or self._twin_room()
         self.devices = self._build(f"#{next(_openings)}" if opening is None else opening, room)
         self.surfaces: dict[str, Surface] = self._of_kind("surface")
         self.switches: dict[str, Switch] = self._of_kind("switch")
         self.analyzer: Analyzer | None = next(iter(self._of_kind("analyzer").values()), None)
         self.transmitter, self.receiver = self._radio("tx"), self._radio("rx")
-        self.grid = Grid(self.file.link.tones, self._sample_rate_hz())
+        self.grid = Grid(self.link.tones, self._sample_rate_hz())
         with naming(self.name):
             self.layout = self._layout()
             self._check_sizes()
@@ -84,6 +103,10 @@ class Bench:
         self._spent_s = self._opened_s = 0.0
 
     def __enter__(self) -> Self:
+        return self.open()
+
+    def open(self) -> Self:
+        """Open every device, with the transmitters muted. Returns the bench."""
         if self._exit is not None:
             raise DeviceError(f"{self.name} is already open")
         self._exit = ExitStack()
@@ -96,6 +119,7 @@ class Bench:
                 self._exit.enter_context(
                     silent_while_stopped(self.devices.values(), self._count_interruption)
                 )
+            self._exit.enter_context(muting_after_failed_cells(self.mute))
             # Emitters first: opening one mutes whatever a killed process left on the air.
             ordered = sorted(self.devices.items(), key=lambda d: not isinstance(d[1], Emitter))
             for name, device in ordered:
@@ -241,7 +265,7 @@ class Bench:
             if (spec.gap_m or 0) > _MAX_GAP_M:
                 raise InputError(f"surfaces.{name}.gap_m is over {_MAX_GAP_M} m; give it in metres")
         if self.transmitter and self.receiver:
-            link, tx = self.file.link, self.transmitter.spec.tx
+            link, tx = self.link, self.transmitter.spec.tx
             samples = frame_samples(self.grid, tx, link.pilot_symbols, link.burst_symbols)
             if (total := samples * max(tx, self.receiver.spec.rx)) > MAX_FRAME_SAMPLES:
                 raise InputError(
@@ -268,7 +292,7 @@ class Bench:
         rates = {radio.spec.sample_rate_hz for radio in self._of_kind("radio").values()}
         if len(rates) > 1:
             raise InputError(f"{self.name}: the radios' sample_rate_hz differ: {sorted(rates)}")
-        return rates.pop() if rates else self.file.link.bandwidth_hz
+        return rates.pop() if rates else self.link.bandwidth_hz
 
     def _layout(self) -> Layout:
         antennas, channels = self.file.antennas, set()

@@ -10,6 +10,7 @@ from hil.common.geometry import Antennas
 from hil.common.routes import routes_of
 from hil.common.settings import Settings
 from hil.drivers.registry import SIMULATED, available
+from hil.link.settings import LinkTable
 
 DeviceTables = dict[str, dict[str, Any]]
 DEVICE_TABLES = {
@@ -26,18 +27,6 @@ class BenchTable(Settings):
     frequency_hz: float = Field(ge=1e6, le=1e13)
     notes: str = ""
     sound_with: Literal["radio", "analyzer"] | None = None  # by default the analyzer, if any
-
-
-class LinkTable(Settings):
-    """`[link]`: the frames that the radios exchange."""
-
-    tones: int = Field(4, ge=1, le=256)
-    pilot_symbols: int = Field(8, ge=2, le=1024)  # at each end of a frame
-    burst_symbols: int = Field(512, ge=1, le=8192)
-    retries: int = Field(3, ge=0, le=20)
-    min_snr_db: float = Field(3.0, ge=-100, le=100)
-    # Spreads the tones where no radio's sample rate does.
-    bandwidth_hz: float = Field(4e6, ge=1, le=1e12)
 
 
 class BenchFile(Settings):

@@ -62,10 +62,19 @@ class Verdict:
 
 
 class BenchChannel:
-    """An open bench, anchored so that it reads as it did when `twin` was calibrated.
+    """An open bench as a `Channel`, anchored so that it reads as it did at calibration.
 
-    The anchor is one gain for each port and tone, from the twin's stored reference patterns. It
-    undoes the radios' new phases, and does not depend on the state that the surfaces then take.
+    Making one measures the twin's reference patterns. The anchor is one gain for each port and
+    tone. It undoes the radios' new phases, and does not depend on the state of the surfaces.
+    No gradient passes through a bench; `PhysicsAware` supplies one.
+
+    Args:
+        bench: An open bench.
+        twin: A twin of that bench.
+
+    Raises:
+        InputError: The twin is of another layout, or symbols pass the power limit.
+        RunError: The reference patterns cannot be heard, or the surface does not move the channel.
     """
 
     def __init__(self, bench: Bench, twin: Twin) -> None:
@@ -159,7 +168,7 @@ class BenchChannel:
             return (first + second) / 2
         codes = _batch(states, max(len(state.response) for state in states.values()))
         shots = (Shot(take(codes, index)) for index in range(count(codes)))
-        limit = np.sqrt(self._noise_power[:, None] * 10 ** (self.bench.file.link.min_snr_db / 10))
+        limit = np.sqrt(self._noise_power[:, None] * 10 ** (self.bench.link.min_snr_db / 10))
         gains, responses = np.sign(self.anchor.gains) if self.true_level else self.anchor.gains, []
         for reading in self._run(shots, count(codes), True):
             self.faint += reading is None
@@ -180,7 +189,7 @@ class BenchChannel:
 
     def _bursts(self, codes: Codes, total: int) -> Iterator[tuple[Codes, slice]]:
         """Cut `total` uses into bursts. Neighbouring blocks in one state share them."""
-        blocks, longest = count(codes), self.bench.file.link.burst_symbols
+        blocks, longest = count(codes), self.bench.link.burst_symbols
         differs = np.any([(c[1:] != c[:-1]).any(axis=(1, 2, 3)) for c in codes.values()], axis=0)
         edges = np.concatenate([[0], np.flatnonzero(differs) + 1, [blocks]]) * (total // blocks)
         for first, end in pairwise(edges):
@@ -197,7 +206,18 @@ def _batch(states: States, blocks: int) -> Codes:
 
 
 class PhysicsAware(Wrapper):
-    """The bench goes forward and the twin goes back."""
+    """A `Channel` whose values are measured on a bench, and whose gradients come from a twin.
+
+    Each call writes the states to the surfaces and transmits.
+
+    Args:
+        bench: A `BenchChannel`, for the forward pass.
+        twin: A `TwinChannel` of the same bench, for the backward pass.
+
+    Example:
+        >>> channel = hil.PhysicsAware(hil.BenchChannel(bench, twin), hil.TwinChannel(twin))
+        >>> loss(channel(surfaces(), symbols)).backward()
+    """
 
     def __init__(self, bench: Channel, twin: Channel) -> None:
         self.inner, self._twin, self.layout = bench, twin, twin.layout

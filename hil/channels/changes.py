@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from hil.calibration.states import States
-from hil.channels.models import TwinChannel
-from hil.channels.seam import Wrapper, through
+from hil.channels.seam import Channel, Forecasts, Wrapper, capability, through
 from hil.sounding.cascade import last_cells, last_layers
 
 
@@ -18,10 +17,10 @@ class ChangedRoom(Wrapper):
     and alike on every tone.
     """
 
-    inner: TwinChannel
-
-    def __init__(self, inner: TwinChannel, blocks: int, most: float) -> None:
-        self.inner, self.layout = inner, inner.layout
+    def __init__(self, channel: Channel, blocks: int, most: float) -> None:
+        self.inner, self.layout = channel, channel.layout
+        inner = capability(channel, Forecasts)
+        assert inner is not None
         cells, known = last_cells(self.layout), inner.twin.references.response
         drawn: dict[str, Any] = {"generator": inner.generator, "device": inner.generator.device}
         share = most * torch.rand(blocks, 1, 1, 1, **drawn)

@@ -8,12 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hil.calibration.fading.links import LinkModel, Links
+from hil.calibration.fading.links import Links
 from hil.calibration.states import States, SurfaceState
-from hil.channels.bench import BenchChannel
 from hil.channels.changes import ChangedRoom
-from hil.channels.models import FadingChannel, TwinChannel, noisy
-from hil.channels.seam import Channel, beneath
+from hil.channels.models import noisy
+from hil.channels.seam import Channel, Fades, Forecasts, Measures, capability, model_of
 from hil.common.errors import InputError
 from hil.common.layout import Layout
 from hil.common.units import decibels
@@ -78,10 +77,10 @@ class Knowledge(nn.Module):
         self.register_buffer("modelled", torch.zeros(1, patterns, values) + 0j)
 
     @torch.no_grad()
-    def prepare(self, channel: Channel) -> None:
+    def before_training(self, channel: Channel) -> None:
         """Keep a twin's responses to the probes, which hold for the whole of training."""
-        if isinstance(channel, TwinChannel):
-            self.modelled.copy_(channel.response(self._states(slice(None))).flatten(1))
+        if twin := capability(channel, Forecasts):
+            self.modelled.copy_(twin.response(self._states(slice(None))).flatten(1))
 
     def reset(self) -> None:
         """Forget the last estimate, and count the cost from here."""
@@ -98,35 +97,35 @@ class Knowledge(nn.Module):
             assert links is not None
             ends = (torch.cat(end, -1) for end in (links.into, links.out) if self._surfaces)
             return [part.flatten(1) for part in (links.direct, *ends)]
-        source, modelled = beneath(channel), self.modelled
+        modelled = self.modelled
         if isinstance(channel, ChangedRoom):
             modelled = channel.probed(modelled, self.drive)
-        if isinstance(source, FadingChannel):
+        if fading := capability(channel, Fades):
             assert links is not None
-            terms = self._terms(source, links)
+            terms = self._terms(fading, links)
             if self.kind == "estimated":
                 clean = self.drive @ terms
-                terms = self._solved(noisy(clean, source.noise_power, source.generator), clean)
+                terms = self._solved(noisy(clean, fading.noise_power, fading.generator), clean)
         elif self.kind == "free":
             terms = self.solver @ modelled[:, : self.probes]
-        elif isinstance(source, TwinChannel):
-            power = source.noise(self.drive.real.new_ones(1))[:, None].expand(self.layout.shape)
-            probed = noisy(modelled, power.flatten(), source.generator)
-            terms = self._solved(probed, probed)
+        elif bench := capability(channel, Measures):
+            terms = self._from_bench(bench, samples)
         else:
-            assert isinstance(source, BenchChannel)
-            terms = self._from_bench(source, samples)
+            model = model_of(channel)
+            assert model is not None
+            power = model.noise(self.drive.real.new_ones(1))[:, None].expand(self.layout.shape)
+            probed = noisy(modelled, power.flatten(), model.generator)
+            terms = self._solved(probed, probed)
         return [terms[:, 0], terms[:, 1:].flatten(1)][: len(self.sizes)]
 
-    def _terms(self, channel: FadingChannel, links: Links) -> Tensor:
+    def _terms(self, channel: Fades, links: Links) -> Tensor:
         """The true direct path and cascade, `[fades, 1 + last cells, values]`."""
-        assert isinstance(channel.model, LinkModel)
         terms = [links.direct[:, None]]
         if self._surfaces:
-            terms.append(channel.model.cascade(links, self._states(slice(1))))
+            terms.append(channel.cascade(links, self._states(slice(1))))
         return torch.cat(terms, 1).flatten(2)
 
-    def _from_bench(self, air: BenchChannel, samples: int) -> Tensor:
+    def _from_bench(self, air: Measures, samples: int) -> Tensor:
         if self._measured is None or self._served >= self._refresh:
             started_s = air.bench.elapsed_s
             probed = air.response(self._states(slice(None))).flatten(1)[None]

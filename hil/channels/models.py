@@ -13,7 +13,7 @@ from hil.calibration.fading.pair import PairModel
 from hil.calibration.models import Network
 from hil.calibration.states import States, states_of
 from hil.calibration.twin import Twin
-from hil.channels.seam import Channel, beneath, symbol_power, through
+from hil.channels.seam import Channel, Fades, capability, symbol_power, through
 from hil.common.errors import RunError
 from hil.common.layout import Layout
 from hil.common.seeds import derive
@@ -27,9 +27,17 @@ def noisy(clean: Tensor, power: Tensor | float, generator: torch.Generator) -> T
 
 
 class TwinChannel:
-    """A twin with the bench's measured noise. Its own error counts as noise too.
+    """A twin as a differentiable `Channel`, with the bench's measured noise.
 
-    A system that is trained here therefore cannot lean on detail that the twin does not have.
+    The twin's own error counts as noise too, so a system that is trained here cannot lean on detail
+    that the twin does not have.
+
+    Args:
+        twin: From `hil.calibration.load_twin`.
+        seed: Fixes the noise.
+
+    Raises:
+        RunError: On use, if the twin does not beat the mean.
     """
 
     def __init__(self, twin: Twin, seed: int = 0) -> None:
@@ -98,6 +106,15 @@ class FadingChannel:
         blocks = max((len(state.response) for state in states.values()), default=1)
         return self.model(states, blocks, self.generator)
 
+    def draw(self, blocks: int) -> Links | None:
+        if not isinstance(self.model, LinkModel):
+            return None
+        return self.model.draw(blocks, self.generator)
+
+    def cascade(self, links: Links, states: States) -> Tensor:
+        assert isinstance(self.model, LinkModel)
+        return self.model.cascade(links, states)
+
     def singular_values(self, count: int) -> Tensor:
         assert isinstance(self.model, PairModel)
         return self.model.singular_values()[..., :count]
@@ -116,11 +133,10 @@ def one_fade(channel: Channel, blocks: int) -> Iterator[Links | None]:
 
     Other channels hold still anyway, and their links are not known.
     """
-    model = beneath(channel)
-    if not (isinstance(model, FadingChannel) and isinstance(model.model, LinkModel)):
+    if not (model := capability(channel, Fades)):
         yield None
         return
-    model.held = model.model.draw(blocks, model.generator)
+    model.held = model.draw(blocks)
     try:
         yield model.held
     finally:
@@ -129,8 +145,7 @@ def one_fade(channel: Channel, blocks: int) -> Iterator[Links | None]:
 
 def held_links(channel: Channel) -> Links | None:
     """The links that `one_fade` is holding."""
-    model = beneath(channel)
-    return model.held if isinstance(model, FadingChannel) else None
+    return model.held if (model := capability(channel, Fades)) else None
 
 
 class Wire:

@@ -16,6 +16,9 @@ from hil.runs.folder import Run
 DEMO = "minn-digits"
 
 Experiment = Annotated[str, typer.Argument(help="A preset's name or a TOML file.")]
+Repeatable = Annotated[
+    str, typer.Argument(help="A preset's name, a TOML file, or a run folder to repeat.")
+]
 TwinOption = Annotated[Path | None, typer.Option(help="The folder of an earlier calibration.")]
 Resume = Annotated[bool, typer.Option("--resume", help="Carry on the stopped run in --out.")]
 ExperimentSeed = Annotated[int | None, typer.Option(min=0, help="Sets experiment.seed.")]
@@ -55,7 +58,7 @@ def demo(
 
 
 def run(
-    experiment: Experiment,
+    experiment: Repeatable,
     bench: BenchOption = None,
     twin: TwinOption = None,
     settings: Set = None,

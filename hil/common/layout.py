@@ -20,7 +20,18 @@ CodesLike = Mapping[str, ArrayLike] | ArrayLike
 
 
 class Layout(Settings):
-    """A channel's responses have shape `[tones, rx, tx]`, at `tones_hz` from the carrier."""
+    """What is known of a channel without measuring it. Its `shape` is `(tones, rx, tx)`.
+
+    Take it from `bench.layout` or `twin.layout`.
+
+    Attributes:
+        frequency_hz: The carrier.
+        tones_hz: Each tone's offset from the carrier.
+        tx: The number of transmit ports.
+        rx: The number of receive ports.
+        surfaces: Each surface's layers, rows, columns, cell table and position, by name.
+        antennas: Where the antennas nominally stand, in metres.
+    """
 
     frequency_hz: PositiveFloat
     tones_hz: tuple[float, ...] = Field((0.0,), min_length=1)

@@ -1,49 +1,125 @@
-"""The user's own code, named in an experiment as "package.module:factory".
+"""Finding code by name: through an entry point, or as "module:Class" in the user's own file.
 
 Settings also come from run folders and files that others wrote, so they alone never start an
-import: the user lists each factory in the environment.
+import. The user lists each name in the environment, or passes the code itself in Python.
 """
 
 import os
 import pkgutil
 import re
+import sys
+from collections.abc import Iterator, MutableMapping
+from functools import cached_property
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
-from hil.common.errors import InputError
+from hil.common.errors import InputError, unknown
 
 ALLOWED = "METAHIL_ALLOW"
+_passed: dict[str, Any] = {}  # the code that this process was handed, by its name
+
+
+class Registry(MutableMapping[str, Any]):
+    """The systems, twin models, drivers or emulators that are installed, by lower-case name.
+
+    They are the entry points of `group` whose names start with `prefix`, and whatever a program
+    assigns. `what` names one of them in errors.
+    """
+
+    def __init__(self, what: str, group: str, prefix: str = "") -> None:
+        self.what, self._group, self._prefix = what, group, prefix
+
+    def find(self, name: str) -> Any:
+        """The installed code of that name, or the user's own for "module:Class"."""
+        if is_own(name):
+            return imported(checked_name(name))
+        if name.lower() not in self:
+            raise unknown(self.what, name.lower(), self)
+        return self[name.lower()]
+
+    @cached_property
+    def _entries(self) -> dict[str, Any]:
+        points = (p for p in entry_points(group=self._group) if p.name.startswith(self._prefix))
+        return {point.name.removeprefix(self._prefix).lower(): point for point in points}
+
+    def __getitem__(self, name: str) -> Any:
+        entry = self._entries[name]
+        return entry.load() if isinstance(entry, EntryPoint) else entry
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._entries  # without importing it
+
+    def __setitem__(self, name: str, code: Any) -> None:
+        self._entries[name.lower()] = code
+
+    def __delitem__(self, name: str) -> None:
+        del self._entries[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+
+def is_own(name: str) -> bool:
+    """Whether `name` is meant as "module:Class", not as the name of something installed."""
+    return ":" in name
 
 
 def checked_name(text: str) -> str:
-    """`text`, if it has the form of a factory's name."""
+    """`text`, if it has the form "module:Class"."""
     if not re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", text):
-        raise InputError(f"{text!r} does not have the form 'package.module:factory'")
+        raise InputError(f"{text!r} does not have the form 'package.module:name'")
     return text
 
 
 Factory = Annotated[str, AfterValidator(checked_name)]
 
 
-def imported(factory: str) -> Any:
-    """The function of that name, if the user has allowed it."""
-    # Whole names only: a trusted module also holds whatever it has imported, such as `os`.
-    allowed = os.environ.get(ALLOWED, "").replace(",", " ").split()
-    if factory not in allowed:
+def name_of(code: type) -> str:
+    """The name under which settings find a class that a program has passed. It is then allowed."""
+    module = code.__module__
+    if module == "__main__" and (script := getattr(sys.modules[module], "__file__", None)):
+        module = re.sub(r"\W", "_", Path(script).stem)  # so that a later command can import it
+    name = f"{module}:{code.__qualname__.replace('.<locals>', '')}"
+    _passed[name] = code
+    return name
+
+
+def allowed() -> list[str]:
+    """The names that may be imported.
+
+    They are whole names, since a trusted module also holds whatever it has imported, such as `os`.
+    """
+    return [*os.environ.get(ALLOWED, "").replace(",", " ").split(), *_passed]
+
+
+def imported(name: str) -> Any:
+    """The class or function of that name, if the user has allowed it."""
+    if name in _passed:
+        return _passed[name]
+    if name not in allowed():
         raise InputError(
-            f"the settings name the code {factory}, which has not been imported. If you trust "
-            f"it, set {ALLOWED}={','.join([*allowed, factory])}"
+            f"the settings name the code {name}, which has not been imported. If you trust "
+            f"it, set {ALLOWED}={','.join([*allowed(), name])}"
         )
+    # The working folder comes last, so that no file in it can stand in for an installed package.
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.append(here)
     try:
-        function = pkgutil.resolve_name(factory)
+        code = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError, SyntaxError) as error:
         raise InputError(
-            f"cannot import {factory} ({error}); is it installed, or its folder in PYTHONPATH?"
+            f"cannot import {name} ({error}); is it installed, in the working folder, or in a "
+            "folder of PYTHONPATH?"
         ) from error
-    if not callable(function):
-        raise InputError(f"{factory} is not a function")
-    return function
+    if not callable(code):
+        raise InputError(f"{name} is not a function or a class")
+    return code
 
 
 def call(factory: str, /, *arguments: Any, **options: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 from hil.common.errors import InputError
 
 VERSIONS = {
-    "measurements": 1,
+    "measurements": 2,
     "journal": 1,
     "twin": 2,
     "model": 1,
@@ -19,7 +19,11 @@ VERSIONS = {
     "channels": 1,
 }
 
-# Names in a run's folder that code without torch needs too.
+# The names in a run's folder.
+RUN_FILE = "run.json"
+MEASUREMENTS_FILE = "measurements.h5"
+JOURNAL_FILE = "measurements.journal"
+CHANNELS_FILE = "channels.npz"
 TWIN_FILE = "twin.safetensors"
 MODEL_FILE = "model.safetensors"
 CHECKPOINTS = "checkpoints"

@@ -89,15 +89,30 @@ class Split:
 
 @dataclass(frozen=True)
 class Task:
-    """What a system learns and is tested on."""
+    """The samples that a system learns from and is tested on.
+
+    Attributes:
+        train: The training samples, `inputs` `[n, ...]` and `targets` `[n, ...]`.
+        test: The test samples, which must steer nothing.
+        classes: The classes' names, or none if the targets are values.
+        fingerprint: A digest of a user's own data, which may change after training.
+        generated: Whether the system makes its own samples, and reads no data set.
+    """
 
     train: Split
     test: Split
     classes: tuple[str, ...] = ()
-    fingerprint: bytes = b""  # of a user's own data, which may change after training
+    fingerprint: bytes = b""
+    generated: bool = False
+
+    def require_classes(self) -> None:
+        """Refuse targets that are values, for a system that only classifies."""
+        if not self.classes:
+            raise InputError("this system classifies, so it has no use for data.targets")
 
     @property
     def features(self) -> int:
+        """The values in one input."""
         return self.train.inputs[0].numel()
 
     @property

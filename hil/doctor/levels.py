@@ -66,7 +66,7 @@ def _snr(meter: Meter, responses: np.ndarray, scatter: float) -> Finding:
     result = f"{snr_db:.1f} dB in one {'symbol' if meter.radio else 'sweep'}"
     return Finding("SNR", meter.instrument, result, {"snr_db": snr_db}).judged(
         advice,
-        failed=snr_db < meter.bench.file.link.min_snr_db + _MARGIN_DB,
+        failed=snr_db < meter.bench.link.min_snr_db + _MARGIN_DB,
         warning=snr_db < _GOOD_SNR_DB,
     )
 

@@ -97,7 +97,7 @@ def _frames(counts: dict[str, int]) -> Finding:
 
 def _burst(meter: Meter) -> Finding:
     """The longest frame that inference sends, against what its own pilots predict."""
-    layout, uses = meter.bench.layout, meter.bench.file.link.burst_symbols
+    layout, uses = meter.bench.layout, meter.bench.link.burst_symbols
     sent = 1j ** meter.rng.integers(4, size=(uses, layout.tones, layout.tx)) / layout.tx**0.5
     advice = (
         "the phase or the gain moves within a long frame, or an amplifier distorts it: lower "

@@ -6,14 +6,26 @@ from torch import Tensor, nn
 from hil.channels.seam import symbol_power
 
 
-def to_symbols(values: Tensor, tones: int, power_db: float) -> Tensor:
-    """Real `[n, 2 * tones * tx]` as symbols `[n, 1, tones, tx]`, each at `power_db` a tone."""
+def to_symbols(values: Tensor, tones: int, power_db: float = 0.0) -> Tensor:
+    """Pair an encoder's outputs into symbols that keep to a channel's power limit.
+
+    Args:
+        values: Real `[n, 2 * tones * tx]`.
+        tones: The layout's number of tones.
+        power_db: Each sample's mean power on a tone, relative to the limit.
+
+    Returns:
+        Complex `[n, 1, tones, tx]`: for each sample, a block of one channel use.
+    """
     unit = nn.functional.normalize(values, dim=1) * (tones * 10 ** (power_db / 10)) ** 0.5
     return torch.view_as_complex(unit.reshape(len(values), 1, tones, -1, 2))
 
 
 class ReceiverGain(nn.Module):
-    """Scales received symbols to unit power by one real number, which is fixed after training."""
+    """Turns received symbols, complex `[n, ...]`, into real `[n, values]` of unit power.
+
+    It scales by one real number, which follows the power in training and is fixed after `eval()`.
+    """
 
     power: Tensor
 

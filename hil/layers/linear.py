@@ -12,7 +12,7 @@ from hil.channels.seam import Channel
 from hil.common.errors import InputError, RunError
 from hil.common.layout import Layout
 from hil.common.units import decibels
-from hil.layers.search import Reach, find_states
+from hil.layers.search import ReachableResponses, find_states
 from hil.layers.surfaces import SurfaceWeights
 
 MAX_CODES = 2**26  # weights times cells
@@ -27,6 +27,16 @@ class OtaLinear(nn.Linear):
     response is that weight, the whole batch but its zeros is sent under it, spread over the tones,
     and the receiver adds the results. Call `realise` once the weights are trained, then set
     `channel`; without one, the layer is an ordinary digital one.
+
+    Args:
+        in_features: The last axis of the real inputs.
+        out_features: The last axis of the outputs.
+        layout: That of the twin.
+        bias: Whether the receiver adds one.
+
+    Raises:
+        InputError: Weights times cells pass 2^26, or the weights changed after `realise`.
+        RunError: From `realise`, if the surface moves the channel too little to carry weights.
     """
 
     profile: Tensor  # complex [tones]: the response that stands for a weight of 1
@@ -84,7 +94,7 @@ class OtaLinear(nn.Linear):
             raise InputError("the weights and input powers must be finite, and not all zero")
         ascending, order = products.sort()
         needed = (ascending.cumsum(0) > _NEGLIGIBLE * products.sum())[order.argsort()]
-        reach = Reach.of(twin, seed)
+        reach = ReachableResponses.of(twin, seed)
         if reach.floor > reach.peak / 2:
             raise RunError(
                 "the surface moves the channel by little more than the noise and the twin's error, "

@@ -24,7 +24,7 @@ _AUDIBLE_ERROR = 3.0
 
 
 @dataclass(frozen=True)
-class Reach:
+class ReachableResponses:
     """The responses that the surfaces can give on their liveliest port pair.
 
     They are `static + value * shape`, for a complex `value` up to `peak`.

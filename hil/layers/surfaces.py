@@ -19,7 +19,22 @@ class _Cells(nn.Module):
 
 
 class SurfaceWeights(nn.Module):
-    """`count` states of every surface. Each cell is a free complex number, quantised on use."""
+    """Trainable states of every surface. Each cell is a free complex number, quantised on use.
+
+    Calling it returns the `states` that a channel takes: for each surface by name, responses and
+    codes `[count, layers, rows, cols]`. The gradient passes straight through the quantiser.
+
+    Args:
+        layout: The surfaces, from a bench, a twin or a channel.
+        count: The number of states. One state holds for a whole batch.
+        continuous: Let cells take any phase. They then have no codes, and suit only a model.
+
+    Raises:
+        InputError: States times cells times codes of a surface pass 2^28.
+    """
+
+    in_use = True  # False in a system that sends without the surfaces
+    static = True  # False where other states are made from these, so these are not the ones sent
 
     def __init__(self, layout: Layout, count: int = 1, continuous: bool = False) -> None:
         super().__init__()

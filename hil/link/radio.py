@@ -8,7 +8,6 @@ from typing import TypeVar
 
 import numpy as np
 
-from hil.bench.file import LinkTable
 from hil.common.errors import InputError, RunError
 from hil.drivers.contracts import Clock, Radio
 from hil.link import sync
@@ -16,6 +15,7 @@ from hil.link.frame import Frame
 from hil.link.grid import Grid
 from hil.link.reading import Coherence, FrameError, Position, Reading
 from hil.link.receiver import Demodulated, averaged
+from hil.link.settings import LinkTable
 from hil.link.timing import SampleClock, SampleClocks
 
 T = TypeVar("T")

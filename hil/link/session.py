@@ -10,7 +10,6 @@ from typing import Literal, TypeVar
 
 import numpy as np
 
-from hil.bench import Bench
 from hil.common.errors import DeviceError, InputError, RunError
 from hil.common.layout import Codes, count, take
 from hil.common.threads import one_blas_thread
@@ -19,6 +18,7 @@ from hil.link.analyzer import AnalyzerLink
 from hil.link.drift import Mark, Wander, without_drift
 from hil.link.radio import RadioLink
 from hil.link.reading import FrameError, Path, Reading
+from hil.link.rig import Rig
 from hil.link.switched import SwitchedLink
 
 Instrument = Literal["radio", "analyzer"]
@@ -47,13 +47,13 @@ class Session:
     one complex gain for all tones and ports, so the channel's own effect stays in the data.
     """
 
-    def __init__(self, bench: Bench, candidates: Codes, instrument: Instrument = "radio") -> None:
+    def __init__(self, bench: Rig, candidates: Codes, instrument: Instrument = "radio") -> None:
         self.bench = bench
         self.link = open_link(bench, instrument)
         self._listener = bench.analyzer if instrument == "analyzer" else bench.receiver
         self.path: Path = self.link
         if bench.switches:
-            switches, min_snr_db = bench.switches.values(), bench.file.link.min_snr_db
+            switches, min_snr_db = bench.switches.values(), bench.link.min_snr_db
             self.path = SwitchedLink(self.link, switches, bench.layout, min_snr_db)
         self.retaken = 0  # shots that were measured again after a fault
         self._recent: Mark | None = None
@@ -61,7 +61,7 @@ class Session:
         self._interruptions = bench.interruptions
         choose = partial(self._choose_reference, candidates)
         with one_blas_thread(), self._on_air():
-            for _ in range(bench.file.link.retries + 1):
+            for _ in range(bench.link.retries + 1):
                 self.reference_index, self.baseline = self._uninterrupted(choose, 0)
                 if not (suspects := self._suspects()):
                     break
@@ -176,7 +176,7 @@ class Session:
     def _confirmed(self, chunk: list[Shot], spacing: int, skip_faint: bool) -> list[Reading | None]:
         """Take `chunk` until the boards held its states and the phase held between references."""
         mark, self._recent = self._recent, None
-        for retries_left in range(self.bench.file.link.retries, -1, -1):
+        for retries_left in range(self.bench.link.retries, -1, -1):
             readings: list[Reading | None] = []
             steady, mark = True, mark or self._mark(chunk[0].codes)
             for start in range(0, len(chunk), spacing):
@@ -194,8 +194,9 @@ class Session:
             spacing, mark = SHOTS_PER_REFERENCE, None
         if suspects:
             raise _unsteady(suspects)
+        listener = next(name for name, one in self.bench.devices.items() if one is self._listener)
         raise RunError(
-            f"{', '.join(self.bench.file.radios or self.bench.file.analyzers)}: the carrier's "
+            f"{listener}: the carrier's "
             "phase jumps between reference probes. Check the radios' clock, and that the room "
             "does not keep changing"
         )
@@ -222,7 +223,7 @@ def _unsteady(names: list[str]) -> DeviceError:
     return DeviceError(f"{', '.join(names)}: a board keeps losing its pattern, or its line")
 
 
-def open_link(bench: Bench, instrument: Instrument) -> RadioLink | AnalyzerLink:
+def open_link(bench: Rig, instrument: Instrument) -> RadioLink | AnalyzerLink:
     """The bench's radios or its analyzer, as a link that has yet to lock on."""
     if instrument == "analyzer" and bench.analyzer:
         frequencies_hz = bench.layout.frequency_hz + bench.grid.offsets_hz
@@ -232,8 +233,8 @@ def open_link(bench: Bench, instrument: Instrument) -> RadioLink | AnalyzerLink:
             bench.transmitter,
             bench.receiver,
             bench.grid,
-            bench.file.link,
+            bench.link,
             bench.clock,
-            bench.file.antennas.reference_channel,
+            bench.layout.antennas.reference_channel,
         )
     raise InputError(f"{bench.name} has no {instrument}")

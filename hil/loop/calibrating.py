@@ -7,10 +7,9 @@ import numpy as np
 from hil.bench import Bench
 from hil.calibration.fitting.data import Part, parts
 from hil.calibration.fitting.scoring import comparable, influence, magnitudes_only
-from hil.calibration.measurements import FILE_NAME as MEASUREMENTS_FILE
 from hil.calibration.measurements import Measurements
-from hil.calibration.twin import FILE_NAME as TWIN_FILE
 from hil.calibration.twin import Twin, load_twin
+from hil.common.stored import MEASUREMENTS_FILE, TWIN_FILE
 from hil.runs.folder import Run
 from hil.sounding.campaign import CalibrationSettings, calibrate_bench
 
@@ -39,7 +38,11 @@ def calibrate_into(
         twin, sounding = calibrate_bench(
             bench, settings, seed, device, folder=run.path, start=start, needs_phase=needs_phase
         )
-    run.metrics["sounding"] = {"stopped_at": sounding.stopped_at, "faint_probes": sounding.faint}
+    run.metrics["sounding"] = {
+        "stopped_at": sounding.stopped_at,
+        "faint_probes": sounding.faint,
+        "room_changes": sounding.room_changes,
+    }
     note_bench_use(run, "calibrate", bench)
     keep_twin(run, twin, sounding.measurements)
     return twin

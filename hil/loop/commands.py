@@ -1,23 +1,23 @@
 """The commands that run an experiment, each into a new folder with a report."""
 
 from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from hil import config
-from hil.calibration import measurements as measurement_files
+from hil.calibration.measurements import Measurements
 from hil.calibration.twin import Twin, latest
 from hil.common.errors import InputError
 from hil.common.progress import log
-from hil.common.stored import write_whole
+from hil.common.stored import MEASUREMENTS_FILE, MODEL_FILE, write_whole
 from hil.loop.calibrating import calibrate_into, keep_twin
 from hil.loop.estimate import estimated_bench_time_s
-from hil.loop.experiment import Experiment, split_overrides
+from hil.loop.experiment import Source, split_overrides
 from hil.loop.idle import refuse
 from hil.loop.inferring import infer_into
-from hil.loop.models import FILE_NAME as MODEL_FILE
 from hil.loop.plan import Plan
 from hil.loop.recording import Folder, origin, reported
+from hil.loop.repeating import experiment_of, is_run_folder, recorded, with_later_keys
 from hil.loop.training import note_models, train_into, untrained
 from hil.runs.folder import Run, check_free
 
@@ -25,7 +25,7 @@ _OF_TRAINING = {"training", "control_training", "model"}
 
 
 def run(
-    experiment: config.Source,
+    experiment: Source,
     bench: config.Source | None = None,
     *,
     twin: Folder | None = None,
@@ -36,8 +36,38 @@ def run(
     resume: bool = False,
     report: bool = True,
 ) -> Run:
-    """Calibrate (unless given a `twin`), train, push the codes, and test over the air."""
+    """Calibrate a bench, train a system on its twin, and test that system over the air.
+
+    Args:
+        experiment: A preset's name, a TOML file, a `System` class, or a run folder to repeat.
+        bench: A preset's name or a TOML file. The default is the experiment's own bench or
+            fading model.
+        twin: The folder of an earlier calibration, to use in place of calibrating.
+        overrides: Changes to the experiment or the bench by dotted key: `{"training.epochs": 5}`.
+        out: The run folder, new or empty. The default is a dated one in `runs/`.
+        data_dir: The data folder, in place of `METAHIL_DATA`.
+        device: Where torch computes, such as "cuda".
+        resume: Carry on the stopped run in `out`.
+        report: Whether to draw `report.html`.
+
+    Returns:
+        The `Run`. `run["accuracy"]["over_the_air"]` is a fraction, with its 95% interval under
+        `run["intervals"]`. Systems that do not classify name their key in `run["metric"]`.
+
+    Raises:
+        InputError: A setting or a file is wrong. No device has been opened.
+        RunError: A device failed, the twin is not usable, or training diverged. The folder keeps
+            what was measured.
+
+    Example:
+        >>> hil.run("minn-digits", "sim-stack", overrides={"training.epochs": 5})["accuracy"]
+    """
     check_free(out, resume)
+    if is_run_folder(experiment):
+        then = recorded(str(experiment))
+        experiment, twin = then.experiment, twin or then.twin
+        if bench is None and then.bench:
+            bench = then.bench
     plan = Plan.make(experiment, bench, overrides, data_dir, device, twin)
     refuse(plan.in_vain)
     known = plan.twin
@@ -62,7 +92,7 @@ def run(
 
 
 def train(
-    experiment: config.Source,
+    experiment: Source,
     twin: Folder | None = None,
     bench: config.Source | None = None,
     *,
@@ -72,7 +102,25 @@ def train(
     device: str = "cpu",
     resume: bool = False,
 ) -> Run:
-    """Train on a stored twin, or on the experiment's fading model. Bench trainers use `bench`."""
+    """Train a system on a stored twin, or on the experiment's fading model.
+
+    Args:
+        experiment: A preset's name, a TOML file or a `System` class.
+        twin: The folder of an earlier calibration or fit.
+        bench: A preset's name or a TOML file, for the trainers that take steps on the bench.
+        overrides: Changes to the experiment or the bench by dotted key: `{"training.epochs": 5}`.
+        out: The run folder, new or empty. The default is a dated one in `runs/`.
+        data_dir: The data folder, in place of `METAHIL_DATA`.
+        device: Where torch computes, such as "cuda".
+        resume: Carry on the stopped run in `out`.
+
+    Returns:
+        The `Run`, with the twin's forecast as `on_the_twin`. `infer` takes its `path`.
+
+    Raises:
+        InputError: A setting or a file is wrong. No device has been opened.
+        RunError: The twin is not usable, training diverged, or a device failed.
+    """
     check_free(out, resume)
     plan = Plan.make(experiment, bench, overrides, data_dir, device, twin, training_only=True)
     refuse(plan.in_vain)
@@ -101,7 +149,24 @@ def infer(
     device: str = "cpu",
     resume: bool = False,
 ) -> Run:
-    """Test the model of an earlier `train` or `run` over the air."""
+    """Put a trained model's codes on the surfaces, and send the test set through the air.
+
+    Args:
+        trained: The folder of an earlier `train` or `run`.
+        bench: A preset's name or a TOML file. A model that was trained on fading takes none.
+        overrides: Changes to the experiment or the bench by dotted key: `{"training.epochs": 5}`.
+        out: The run folder, new or empty. The default is a dated one in `runs/`.
+        data_dir: The data folder, in place of `METAHIL_DATA`.
+        device: Where torch computes, such as "cuda".
+        resume: Carry on the stopped run in `out`.
+
+    Returns:
+        The `Run`, with the same keys as that of `run`.
+
+    Raises:
+        InputError: The folder holds no model, or a change is one that training has fixed.
+        RunError: A device failed, or the bench drifts faster than it can be calibrated.
+    """
     check_free(out, resume)
     earlier = Run.open(trained)
     if "experiment" not in earlier.record:
@@ -116,11 +181,9 @@ def infer(
                 f"{key} was fixed by training, and cannot be changed for inference; a new run can "
                 "go on from this model with experiment.start_from"
             )
-    stored = earlier.record["experiment"]
-    document = config.Document(stored["settings"], stored["name"], Path(stored["folder"]))
-    document = document.changed({"experiment.start_from": None})  # the stored model has all of it
-    if channels_file := earlier.record.get("channels_file"):
-        document = document.changed({"fading.channels_file": channels_file["path"]})
+    # The stored model has all that it took from the run that it started from.
+    document = experiment_of(earlier.record).changed({"experiment.start_from": None})
+    channels_file = earlier.record.get("channels_file")
     has_twin, source = "twin" in earlier.metrics, latest(trained, MODEL_FILE)
     if has_twin != (bench is not None):
         raise InputError(
@@ -155,15 +218,8 @@ def _recording(
     out: Folder | None, command: str, plan: Plan, start: Folder | None, resume: bool
 ) -> AbstractContextManager[Run]:
     name, settings = plan.experiment.document.name, plan.settings() | origin(start)
-    return Run.recording(out, command, name, settings, resume, _with_later_keys)
-
-
-def _with_later_keys(record: dict[str, Any]) -> dict[str, Any]:
-    """A run's record, with the defaults of the experiment's keys that its release did not have."""
-    if not (stored := record.get("experiment")):
-        return record
-    document = config.Document(stored["settings"], stored["name"], Path(stored["folder"]))
-    return record | {"experiment": stored | {"settings": Experiment.load(document).resolved()}}
+    updated = partial(with_later_keys, bench=plan.bench)
+    return Run.recording(out, command, name, settings, resume, updated)
 
 
 def _announce(result: Run, plan: Plan, calibrates: bool, trains: bool = True) -> None:
@@ -174,9 +230,9 @@ def _announce(result: Run, plan: Plan, calibrates: bool, trains: bool = True) ->
 
 def _inherit_twin(result: Run, twin: Twin, source: Path) -> None:
     """Copy a twin and its probes, so that the new folder stands alone."""
-    probes = latest(source) / measurement_files.FILE_NAME
+    probes = latest(source) / MEASUREMENTS_FILE
     measurements = None
     if probes.is_file():
         write_whole(result.path / probes.name, probes.read_bytes())
-        measurements = measurement_files.Measurements.load(probes)
+        measurements = Measurements.load(probes)
     keep_twin(result, twin, measurements)

@@ -7,6 +7,7 @@ from hil.link.frame import PREAMBLE_SAMPLES
 from hil.link.session import SHOTS_PER_REFERENCE
 from hil.loop.plan import Plan
 from hil.loop.scoring import spans
+from hil.training.capabilities import EstimatesTraffic, Traffic
 
 _WRITE_S = 0.006
 _CAPTURE_S = 0.001
@@ -21,8 +22,10 @@ def estimated_bench_time_s(plan: Plan, calibrates: bool, trains: bool) -> float:
     system = plan.new_system(plan.layout)
 
     def batch_s(samples: int) -> float:
-        states, uses = system.traffic(samples)
-        return states * _state_s(bench, uses) + system.probes(samples) * _state_s(bench, 0)
+        states, uses, probes = Traffic(1, samples)
+        if isinstance(system, EstimatesTraffic):
+            states, uses, probes = system.traffic(samples)
+        return states * _state_s(bench, uses) + probes * _state_s(bench, 0)
 
     total = 1.1 * file.calibration.budget(plan.layout) * _state_s(bench, 0) * calibrates
     if trains and file.training.trainer != "twin":
@@ -37,7 +40,7 @@ def estimated_bench_time_s(plan: Plan, calibrates: bool, trains: bool) -> float:
 
 def _state_s(bench: Bench, uses: int) -> float:
     """One state's write and bursts, with its share of the reference probes."""
-    link, layout = bench.file.link, bench.layout
+    link, layout = bench.link, bench.layout
     fans = {
         side: [s.spec.ports for s in bench.switches.values() if s.spec.side == side]
         for side in ("tx", "rx")

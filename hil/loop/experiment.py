@@ -11,12 +11,14 @@ from hil.bench.file import BenchFile
 from hil.calibration.fading import FadingSettings
 from hil.channels.bench import STALE_DB
 from hil.common.errors import InputError, unknown
-from hil.common.settings import PathText, Settings, parse
+from hil.common.settings import PathText, Settings, naming, parse
 from hil.data.sets import DataSettings
 from hil.sounding.campaign import CalibrationSettings
-from hil.systems import SYSTEMS
+from hil.training.capabilities import HasBaselines
 from hil.training.settings import TrainingSettings
-from hil.training.system import System
+from hil.training.system import SYSTEMS, System
+
+Source = config.Source | type[System]
 
 
 class ExperimentTable(Settings):
@@ -63,17 +65,20 @@ class Experiment:
     model: Settings
 
     @classmethod
-    def load(cls, source: config.Source, overrides: config.Overrides | None = None) -> "Experiment":
-        """Read a preset or a file."""
+    def load(cls, source: Source, overrides: config.Overrides | None = None) -> "Experiment":
+        """Read a preset or a file, or give a system's class the default settings."""
+        if isinstance(source, type):
+            empty = config.Document({}, source.__name__, Path.cwd())
+            source = empty.changed({"experiment.system": source})
         document = config.read(source, "experiment").changed(overrides)
         file = parse(ExperimentFile, document.tables, document.name)
-        if (name := file.experiment.system.lower()) not in SYSTEMS:
-            raise InputError(f"{document.name}: {unknown('system', name, SYSTEMS)}")
-        system = SYSTEMS[name]
-        for control in set(file.experiment.controls) - set(system.controls):
-            raise InputError(f"{document.name}: the {control} control has no meaning for {name}")
-        if file.data.targets != "classes" and not system.regresses:
-            raise InputError(f"{document.name}: {name} has no use for data.targets")
+        name = file.experiment.system
+        with naming(document.name):
+            system = SYSTEMS.find(name)
+            if not (isinstance(system, type) and issubclass(system, System)):
+                raise InputError(f"{name} is not a subclass of hil.System")
+            if senseless := [c for c in file.experiment.controls if c not in system.controls]:
+                raise InputError(f"the {senseless[0]} control has no meaning for {name}")
         return cls(
             document, file, system, parse(system.Settings, file.model, document.name, "model")
         )
@@ -84,7 +89,7 @@ class Experiment:
 
     @property
     def comparisons(self) -> list[str]:
-        """The figures to set beside the one over the air."""
+        """The variants to set beside the one over the air."""
         table = self.file.experiment
         wanted = [*table.controls, *["digital"] * table.digital]
         return [*(name for name in self.system.controls if name in wanted), *self.baselines]
@@ -92,7 +97,7 @@ class Experiment:
     @property
     def baselines(self) -> tuple[str, ...]:
         """The system's own rival designs."""
-        return self.system.baselines(self.model)
+        return self.system.baselines(self.model) if issubclass(self.system, HasBaselines) else ()
 
     @property
     def start(self) -> Path | None:

@@ -3,12 +3,15 @@
 A file may hold them, because it serves other runs too: with another trainer, or on a bench.
 """
 
+import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from hil.common.errors import InputError
-from hil.data.sets import Task
+from hil.data.sets import DataSettings, Task
 from hil.loop.experiment import Experiment
+from hil.training.capabilities import HasIdleRules
+from hil.training.system import System
 
 _DRIFT = ("inference.check_every_s", "inference.stale_db", "inference.max_recalibrations")
 
@@ -28,8 +31,10 @@ def idle_settings(
     if has_bench:
         idle["experiment.bench"] = "--bench names the bench"
     if training.trainer == "twin":
-        keys = ("training.bench_steps", "training.surfaces_only")
-        idle |= dict.fromkeys(keys, "the twin trainer takes no steps on the bench")
+        idle |= dict.fromkeys(
+            ("training.bench_steps", "training.surfaces_only"),
+            "the twin trainer takes no steps on the bench",
+        )
     if training.trainer != "spsa":
         idle["training.perturbation"] = "only the spsa trainer uses it"
     if training.polish_sweeps and on_fading and file.fading and file.fading.continuous:
@@ -38,6 +43,9 @@ def idle_settings(
         idle["inference.scrambled_draws"] = "experiment.controls does not hold scrambled"
     if file.experiment.digital and "digital" not in experiment.system.controls:
         idle["experiment.digital"] = "this system has no digital counterpart"
+    if task.generated:
+        keys = DataSettings.model_fields.keys() - {"train_samples", "test_samples"}
+        idle |= {f"data.{key}": "this system reads no data set" for key in keys}
     for part, asked in (("train", data.train_samples), ("test", data.test_samples)):
         if asked and asked > (held := len(getattr(task, part))):
             idle[f"data.{part}_samples"] = f"there are only {held:,} such samples"
@@ -59,6 +67,22 @@ def refuse(in_vain: Mapping[str, str]) -> None:
     if in_vain:
         key, reason = next(iter(in_vain.items()))
         raise InputError(f"{key} would have no effect: {reason}")
+
+
+def refuse_idle_model_keys(system: System, on_a_bench: bool) -> None:
+    """Refuse `[model]` keys that the others, or the channel, leave without effect.
+
+    A key at its default passes, since a run's record spells out every default.
+    """
+    rules = system.idle_rules(on_a_bench) if isinstance(system, HasIdleRules) else ()
+    for keys, idle, purpose in rules:
+        for key in keys:
+            default = type(system.settings).model_fields[key].default
+            if idle and getattr(system.settings, key) != default:
+                instead = "" if default is None else f", or set it to {json.dumps(default)}"
+                raise InputError(
+                    f"model.{key} has no effect here: it is for {purpose}. Leave it out{instead}"
+                )
 
 
 def _leaves(items: Iterable[tuple[str, Any]], prefix: str = "") -> Iterator[str]:

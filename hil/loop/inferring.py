@@ -14,9 +14,18 @@ from hil.common.progress import log, progress
 from hil.common.stored import RECALIBRATION
 from hil.link.radio import RadioLink
 from hil.loop.calibrating import keep_twin, note_bench_use
-from hil.loop.models import MAIN, Models
+from hil.loop.models import Models
 from hil.loop.plan import Plan
-from hil.loop.scoring import Tap, answer, controls, note_score, score, score_control, spans
+from hil.loop.scoring import (
+    SymbolMonitor,
+    answer,
+    before_test,
+    controls,
+    note_score,
+    score,
+    score_control,
+    spans,
+)
 from hil.loop.training import (
     adapt_on_bench,
     checkpoint,
@@ -24,10 +33,12 @@ from hil.loop.training import (
     note_models,
     train_models,
 )
+from hil.report.exhibits import Findings
 from hil.runs.folder import Run
 from hil.sounding.campaign import calibrate_bench
+from hil.training.capabilities import HasFindings
 from hil.training.checkpoint import Checkpoint
-from hil.training.system import System
+from hil.training.system import MAIN, System
 from hil.training.tally import Tally
 
 RECALIBRATION_SHARE = 0.4  # of the first calibration's probes
@@ -37,15 +48,15 @@ _MUCH_WORSE_DB = 4.0  # an update this far behind the old twin is done again wit
 def infer_into(run: Run, plan: Plan, models: Models, twin: Twin | None) -> None:
     """Record the figure over the air, and the controls."""
     if twin is None:
-        _on_fading(run, plan, models)
-        tested = models.systems
+        tested, tally = models.systems, _on_fading(run, plan, models)
     else:
         with plan.open_bench("infer") as bench:
             run.metrics["provenance"] = bench.provenance
             run.note_devices("infer", bench.identities)
-            tested = _OnBench(run, plan, models, twin, bench).infer()
+            tested, tally = _OnBench(run, plan, models, twin, bench).infer()
         note_bench_use(run, "infer", bench)
-    found = tested[MAIN].findings(tested)
+    main = tested[MAIN]
+    found = main.findings(tested, tally) if isinstance(main, HasFindings) else Findings()
     notes = [*found.notes, *(plan.channels.notes() if plan.channels else ())]
     shown = {"tables": found.tables, "notes": notes}
     run.metrics |= {**found.figures, **{key: value for key, value in shown.items() if value}}
@@ -54,17 +65,19 @@ def infer_into(run: Run, plan: Plan, models: Models, twin: Twin | None) -> None:
     forget_checkpoints(run)
 
 
-def _on_fading(run: Run, plan: Plan, models: Models) -> None:
+def _on_fading(run: Run, plan: Plan, models: Models) -> Tally:
     system, channel = models.systems[MAIN], plan.fading("test")
     assert plan.experiment.file.fading
     run.metrics["provenance"] = plan.experiment.file.fading.provenance
-    system.meet(channel)
-    tap = Tap(channel)
+    before_test(system, channel)
+    monitor = SymbolMonitor(channel)
     with progress("Testing", len(spans(plan))) as tick:
-        _note_main(run, models, score(system, tap, plan, tick=tick))
-    tap.note(run, plan, channel.noise_power)
+        tally = score(system, monitor, plan, tick=tick)
+    _note_main(run, models, tally)
+    monitor.note(run, plan, channel.noise_power)
     for name in controls(plan):
         score_control(run, name, models, channel, plan)
+    return tally
 
 
 def _note_main(run: Run, models: Models, tally: Tally) -> None:
@@ -75,7 +88,7 @@ def _note_main(run: Run, models: Models, tally: Tally) -> None:
 class _OnBench:
     """Counts a batch only once a later check has found the twin still true."""
 
-    _met: bool  # whether the present main system has met the bench
+    _prepared: bool  # whether the present main system has had its `before_test`
 
     def __init__(self, run: Run, plan: Plan, models: Models, twin: Twin, bench: Bench) -> None:
         self._run, self._plan, self._bench = run, plan, bench
@@ -86,8 +99,8 @@ class _OnBench:
         self._tested: dict[str, System] = {}
         self._use(models, twin)
 
-    def infer(self) -> dict[str, System]:
-        """Test every system, and give back the one behind each figure: drift replaces them."""
+    def infer(self) -> tuple[dict[str, System], Tally]:
+        """Test every variant. Return those tested, which drift may replace, and the main score."""
         self._still_true(self._air.verdict)
         batches, tally = spans(self._plan), self._models.systems[MAIN].tally()
         pending: list[tuple[Tensor, Tensor]] = []
@@ -95,12 +108,12 @@ class _OnBench:
         while done < len(batches) and (stored := self._saved(done).stored):
             tally.add(stored["batch"]["outputs"], stored["batch"]["targets"])
             done += 1
-        self._meet()
+        self._prepare_main()
         with progress("Sending the test set", len(batches) - done) as tick:
             while done < len(batches):
-                self._meet()
+                self._prepare_main()
                 span = batches[done + len(pending)]
-                pending.append(answer(self._models.systems[MAIN], self._tap, self._plan, span))
+                pending.append(answer(self._models.systems[MAIN], self._monitor, self._plan, span))
                 tick()
                 due = self._bench.elapsed_s - checked_s >= self._settings.check_every_s
                 if due or done + len(pending) == len(batches):
@@ -113,13 +126,13 @@ class _OnBench:
                     pending, checked_s = [], self._bench.elapsed_s
         run = self._run
         _note_main(run, self._models, tally)
-        self._tap.note(run, self._plan, self._air.noise_power)
+        self._monitor.note(run, self._plan, self._air.noise_power)
         run.metrics["link"] = {"faint_readings": self._air.faint}
         run.save()
         self._tested[MAIN], facts = self._models.systems[MAIN], run.metrics["model"]
         for name in controls(self._plan):
             if name == "scrambled":
-                self._meet()
+                self._prepare_main()
             # Drift would harm a control alone, and so flatter the figure that it is set against.
             score_control(run, name, self._models, self._air, self._plan)
             while name != "scrambled" and not self._still_true(self._air.verify()):
@@ -137,12 +150,12 @@ class _OnBench:
                 "carrier_offset_hz": link.offset_hz,
                 "frames": dict(link.counts),
             }
-        return self._models.systems | self._tested
+        return self._models.systems | self._tested, tally
 
-    def _meet(self) -> None:
-        if not self._met:
-            self._models.systems[MAIN].meet(self._air)
-            self._met = True
+    def _prepare_main(self) -> None:
+        if not self._prepared:
+            before_test(self._models.systems[MAIN], self._air)
+            self._prepared = True
 
     def _saved(self, batch: int) -> Checkpoint:
         return checkpoint(self._run, f"batch {batch}", self._bench)
@@ -152,8 +165,8 @@ class _OnBench:
             twin = replace(twin, references=replace(twin.references, response=models.references))
         self._models, self._air = models, BenchChannel(self._bench, twin)
         self._air.true_level = not self._plan.experiment.system.sends_symbols
-        self._tap = Tap(self._air)
-        self._met = False
+        self._monitor = SymbolMonitor(self._air)
+        self._prepared = False
 
     def _still_true(self, verdict: Verdict) -> bool:
         """Record a check. If it finds the twin stale, start over from a new one."""

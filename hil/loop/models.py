@@ -9,15 +9,13 @@ import torch
 from hil.calibration.tensors import load_tensors, save_tensors
 from hil.common.errors import InputError
 from hil.common.stored import MODEL_FILE
-from hil.training.system import System
-
-FILE_NAME = MODEL_FILE
-MAIN = "over_the_air"
+from hil.training.system import MAIN, System
+from hil.training.weights import load_weights
 
 
 @dataclass
 class Models:
-    """Systems by the name of the figure that each gives."""
+    """Systems by the name of their variant."""
 
     systems: dict[str, System] = field(default_factory=dict)
     # The twin's reference responses as they stood when the system trained on the bench, if it did.
@@ -29,24 +27,21 @@ class Models:
             for name, system in self.systems.items()
             for key, value in system.state_dict().items()
         }
-        if (
-            not (surfaces := self.systems[MAIN].surfaces).continuous
-            and self.systems[MAIN].holds_still
-        ):
+        if (surfaces := self.systems[MAIN].surfaces).static and not surfaces.continuous:
             tensors |= {f"codes/{name}": torch.tensor(c) for name, c in surfaces.codes().items()}
         if self.references is not None:
             tensors["references/response"] = torch.tensor(self.references)
-        save_tensors(folder / FILE_NAME, "model", tensors, {"systems": list(self.systems)})
+        save_tensors(folder / MODEL_FILE, "model", tensors, {"systems": list(self.systems)})
 
     def load(self, folder: Path) -> None:
         """Fill the untrained `systems` with the stored weights."""
-        if not (folder / FILE_NAME).is_file():
-            raise InputError(f"{folder}: no trained model here (there is no {FILE_NAME})")
-        groups, _ = load_tensors(folder / FILE_NAME, "model")
+        if not (folder / MODEL_FILE).is_file():
+            raise InputError(f"{folder}: no trained model here (there is no {MODEL_FILE})")
+        groups, _ = load_tensors(folder / MODEL_FILE, "model")
         for name, system in self.systems.items():
             if name not in groups:
                 raise InputError(f"{folder} was trained without {name}; train again with it")
-            system.load_state_dict(groups[name])
+            load_weights(system, groups[name])
             system.eval()
         if "references" in groups:
             self.references = groups["references"]["response"].numpy()

@@ -15,13 +15,20 @@ from hil.calibration.twin import Twin, load_twin
 from hil.channels.models import FadingChannel, Wire
 from hil.common.errors import InputError, RunError
 from hil.common.layout import Layout
-from hil.data.sets import Task
-from hil.loop.experiment import Experiment, split_overrides
-from hil.loop.idle import asked_in_vain, idle_settings
-from hil.loop.models import MAIN
-from hil.loop.start import load_weights
-from hil.training.system import System
+from hil.data.sets import Task, load_task
+from hil.loop.experiment import Experiment, Source, split_overrides
+from hil.loop.idle import asked_in_vain, idle_settings, refuse_idle_model_keys
+from hil.loop.start import start_from
+from hil.training.capabilities import (
+    BuildsVariants,
+    ChecksChannel,
+    MakesTask,
+    Pretrained,
+    RealisedOnTwin,
+)
+from hil.training.system import MAIN, System
 from hil.training.trainers import check_trainer, seeded
+from hil.training.weights import remember_data
 
 
 def checked_device(name: str) -> str:
@@ -36,7 +43,7 @@ def checked_device(name: str) -> str:
 
 def bench_settings(bench: Bench) -> dict[str, Any]:
     """A bench's file with its defaults filled in, for a run's record."""
-    return {"name": bench.name, "settings": bench.resolved()}
+    return {"name": bench.name, "folder": str(bench.document.folder), "settings": bench.resolved()}
 
 
 @dataclass(frozen=True)
@@ -54,7 +61,7 @@ class Plan:
     @classmethod
     def make(
         cls,
-        source: config.Source,
+        source: Source,
         bench: config.Source | None,
         overrides: config.Overrides | None,
         data_dir: str | Path | None,
@@ -95,10 +102,10 @@ class Plan:
             twin.layout if twin else layout
         ):
             raise InputError("the uncalibrated control needs antennas.tx_m and antennas.rx_m")
-        for name in set(experiment.baselines) & set(experiment.system.needs_fading):
-            if document or twin:
-                raise InputError(f"the {name} baseline needs a fading model; leave it out")
-        task = experiment.system.load_task(file.data, data_dir)
+        if issubclass(experiment.system, MakesTask):
+            task = experiment.system.make_task(file.data, data_dir)
+        else:
+            task = load_task(file.data, data_dir)
         idle = idle_settings(
             experiment,
             task,
@@ -109,13 +116,15 @@ class Plan:
         in_vain = asked_in_vain(overrides, idle)
         plan = cls(experiment, task, layout, document, checked_device(device), twin, in_vain)
         system = plan.new_system(layout)
-        system.require(None if document or twin else file.fading, experiment.path(""))
+        if isinstance(system, ChecksChannel):
+            system.check_channel(None if document or twin else file.fading, experiment.path(""))
         check_trainer(system, file.training)
-        for control in {"scrambled", "fixed_surface"} & set(file.experiment.controls):
-            if not system.uses_surfaces:
-                raise InputError(f"the {control} control has no meaning without a surface")
+        moved = sorted({"scrambled", "fixed_surface"} & set(file.experiment.controls))
+        if moved and not system.surfaces.in_use:
+            raise InputError(f"the {moved[0]} control has no meaning without a surface")
         plan.require_trainable_on(twin)
         if not trained:
+            refuse_idle_model_keys(system, on_a_bench=bool(document or twin))
             plan.warm_start(system)
         return plan
 
@@ -128,7 +137,9 @@ class Plan:
     def require_trainable_on(self, twin: Twin | None) -> None:
         """Refuse an unusable twin, unless it only has to anchor the bench."""
         training = self.experiment.file.training
-        if twin is None or (training.model_free and not self.experiment.system.needs_twin):
+        if twin is None or (
+            training.model_free and not issubclass(self.experiment.system, RealisedOnTwin)
+        ):
             return
         try:
             twin.require_usable()
@@ -149,21 +160,24 @@ class Plan:
         seed, folder = self.experiment.seed, self.experiment.path("")
         return FadingChannel(settings, self.layout, seed, draws, self.device, folder)
 
-    def new_system(self, layout: Layout, name: str = "", continuous: bool = False) -> System:
-        """An untrained system. Every one starts from the same digital weights."""
-        experiment = self.experiment
-        if name == "digital" and experiment.system.wired:
-            layout = Wire(layout).layout
-        with seeded(experiment.seed, "weights"):
-            system = experiment.system.build(experiment.model, layout, self.task, continuous, name)
-        system.figure = name
+    def new_system(self, layout: Layout, name: str = MAIN, continuous: bool = False) -> System:
+        """An untrained variant. Every one starts from the same digital weights."""
+        kind, settings, system = self.experiment.system, self.experiment.model, None
+        with seeded(self.experiment.seed, "weights"):
+            if name != MAIN and issubclass(kind, BuildsVariants):
+                system = kind.variant(name, settings, layout, self.task, continuous)
+            if system is None:
+                layout = Wire(layout).layout if name == "digital" else layout
+                system = kind(settings, layout, self.task, continuous)
+        remember_data(system, self.task)
         return system.to(self.device)
 
     def warm_start(self, system: System, name: str = MAIN) -> None:
         """Give `system` its pretrained weights, then those of `experiment.start_from`."""
-        system.preload(self.experiment.path)
+        if isinstance(system, Pretrained):
+            system.load_pretrained(self.experiment.path)
         if folder := self.experiment.start:
-            load_weights(system, folder, name)
+            start_from(system, folder, name)
 
     def settings(self) -> dict[str, Any]:
         """What a run's record keeps."""
@@ -191,7 +205,7 @@ def _fading_layout(experiment: Experiment) -> Layout:
     file = experiment.file
     assert file.fading is not None
     for unfit, what in (
-        (experiment.system.needs_twin, f"the {file.experiment.system} system"),
+        (issubclass(experiment.system, RealisedOnTwin), f"the {file.experiment.system} system"),
         (file.training.trainer != "twin", f"the {file.training.trainer} trainer"),
         ("uncalibrated" in experiment.comparisons, "the uncalibrated control"),
     ):

@@ -4,9 +4,8 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
-from hil.calibration import twin as twin_files
 from hil.calibration.twin import latest
-from hil.loop.models import FILE_NAME as MODEL_FILE
+from hil.common.stored import MODEL_FILE, TWIN_FILE
 from hil.report.page import write_report
 from hil.runs.folder import Run
 
@@ -17,7 +16,7 @@ def origin(folder: Folder | None) -> dict[str, Any]:
     """The stored twin and model that a run starts from, by their content."""
     if folder is None:
         return {"from": None}
-    files = (latest(folder, name) / name for name in (twin_files.FILE_NAME, MODEL_FILE))
+    files = (latest(folder, name) / name for name in (TWIN_FILE, MODEL_FILE))
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in files if path.is_file()))
     return {"from": {"folder": str(folder), "sha256": digest.hexdigest()}}
 

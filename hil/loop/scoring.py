@@ -9,21 +9,23 @@ from torch import Tensor
 
 from hil.calibration.states import States
 from hil.channels.seam import Channel, Knows, Wrapper, model_of, symbol_power
+from hil.common.errors import RunError
 from hil.common.progress import progress
 from hil.common.seeds import stream
 from hil.common.units import decibels
-from hil.loop.models import MAIN, Models
+from hil.loop.models import Models
 from hil.loop.plan import Plan
 from hil.runs.folder import Run
-from hil.training.system import System
-from hil.training.tally import Tally
+from hil.training.capabilities import AddsMetrics, BeforeTest
+from hil.training.system import MAIN, System
+from hil.training.tally import SquaredError, Tally
 
 _KEPT_SYMBOLS = 600
 _KEPT_PORTS = 4
 _RANK_TOLERANCE = 1e-6  # symbols have single precision
 
 
-class Tap(Wrapper):
+class SymbolMonitor(Wrapper):
     """Passes a channel through, noting the received power, the residual and the first symbols."""
 
     def __init__(self, channel: Channel) -> None:
@@ -31,6 +33,7 @@ class Tap(Wrapper):
         self._first: Tensor | None = None
         self._energy, self._values = 0.0, 0
         self._residual, self._freedom = 0.0, 0
+        self._values_a_use = self.layout.tones * self.layout.rx
 
     def __call__(self, states: States, symbols: Tensor) -> Tensor:
         received = self.inner(states, symbols)
@@ -69,7 +72,8 @@ class Tap(Wrapper):
         drawn: dict[str, Any] = {
             "points": torch.view_as_real(points.T).double().round(decimals=3).tolist()
         }
-        if plan.task.classes and plan.experiment.system.one_use_a_sample:
+        # With one use for each sample, the symbols line up with the targets.
+        if plan.task.classes and self._values == len(plan.task.test) * self._values_a_use:
             drawn["labels"] = plan.task.test.targets[: len(points)].tolist()
         run.details["received"] = drawn
 
@@ -96,11 +100,20 @@ def spans(plan: Plan) -> list[slice]:
     return [slice(start, start + size) for start in range(0, len(plan.task.test), size)]
 
 
+def before_test(system: System, channel: Channel) -> None:
+    """Let `system` measure what it must of the channel that it is about to be tested on."""
+    if isinstance(system, BeforeTest):
+        system.before_test(channel)
+
+
 @torch.no_grad()
 def answer(system: System, channel: Channel, plan: Plan, span: slice) -> tuple[Tensor, Tensor]:
     """The outputs and the targets of one batch."""
     inputs, targets = plan.task.test.batch(span, plan.device)
-    return system.eval()(inputs, channel), targets
+    outputs = system.eval()(inputs, channel)
+    if outputs.isnan().any():  # a decision would pass it off as the first class
+        raise RunError("the system's outputs are not numbers, so it has no score")
+    return outputs, targets
 
 
 def score(
@@ -129,7 +142,7 @@ def score_control(run: Run, name: str, models: Models, channel: Channel, plan: P
     draws = plan.experiment.file.inference.scrambled_draws if name == "scrambled" else 1
     tested = models.systems[MAIN if name == "scrambled" else name]
     if name != "scrambled":
-        tested.meet(channel)
+        before_test(tested, channel)
     variants = _scrambled(tested, draws, plan) if name == "scrambled" else [tested]
     tally = tested.tally()
     with progress(f"Control: {name}", draws * len(spans(plan))) as tick:
@@ -146,8 +159,14 @@ def _scrambled(system: System, draws: int, plan: Plan) -> Iterator[System]:
 
 
 def note_score(run: Run, system: System, name: str, tally: Tally, draws: int = 1) -> None:
-    """Record one figure and its interval."""
-    run.metrics["metric"] = system.metric
-    run.metrics.setdefault(system.metric, {})[name] = tally.value
-    run.metrics.setdefault("intervals", {})[name] = tally.interval(draws)
-    system.note(run.metrics, name, tally, draws)
+    """Record one variant's score and its interval."""
+    added: dict[str, Any] = {
+        "metric": tally.metric,
+        tally.metric: {name: tally.value},
+        "intervals": {name: tally.interval(draws)},
+    }
+    if isinstance(tally, SquaredError):
+        added["r2"] = {name: tally.explained}
+    extra = system.extra_metrics(name, tally, draws) if isinstance(system, AddsMetrics) else {}
+    for key, value in (*added.items(), *extra.items()):
+        run.metrics[key] = run.metrics.get(key, {}) | value if isinstance(value, dict) else value

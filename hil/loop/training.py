@@ -15,15 +15,16 @@ from hil.channels.nominal import nominal_twin
 from hil.channels.seam import Channel
 from hil.common.errors import RunError
 from hil.common.seeds import stream
-from hil.common.stored import CHECKPOINTS
+from hil.common.stored import CHECKPOINTS, MODEL_FILE
 from hil.common.units import decibels
 from hil.loop.calibrating import note_bench_use
-from hil.loop.models import FILE_NAME as MODEL_FILE
-from hil.loop.models import MAIN, Models
+from hil.loop.models import Models
 from hil.loop.plan import Plan
 from hil.loop.scoring import note_score, score
 from hil.runs.folder import Run
+from hil.training.capabilities import AfterTraining, BeforeTraining, RealisedOnTwin
 from hil.training.checkpoint import Checkpoint
+from hil.training.system import MAIN
 from hil.training.trainers import (
     Effort,
     settings_for,
@@ -42,7 +43,7 @@ _DRAWN_STATES = 4
 
 
 def untrained(plan: Plan, twin: Twin | None) -> Models:
-    """One fresh system for each figure that needs its own."""
+    """One fresh system for each variant that needs its own."""
     fading = plan.experiment.file.fading
     continuous = twin is None and fading is not None and fading.continuous
     systems = {}
@@ -83,7 +84,8 @@ def train_models(run: Run, plan: Plan, twin: Twin | None, resumable: bool = Fals
             system.surfaces.requires_grad_(False)
         settings = plan.experiment.file.training
         plan.warm_start(system, name)
-        system.prepare(channel)
+        if isinstance(system, BeforeTraining):
+            system.before_training(channel)
         if not any(parameter.requires_grad for parameter in system.parameters()):
             settings = settings.model_copy(update={"epochs": 0})
         if not modelled:
@@ -99,9 +101,11 @@ def train_models(run: Run, plan: Plan, twin: Twin | None, resumable: bool = Fals
             saved,
         )
         # A stream of its own, so that a resumed run measures what an unbroken one does.
-        if name != "digital" and modelled:
-            system.settle(TwinChannel(used, seed) if used else plan.fading("settling"))
-        facts = system.commit(used, seed) if used and name != "digital" else {}
+        if name != "digital" and modelled and isinstance(system, AfterTraining):
+            system.after_training(TwinChannel(used, seed) if used else plan.fading("settling"))
+        facts = {}
+        if used and name != "digital" and isinstance(system, RealisedOnTwin):
+            facts = system.realise(used, seed)
         if name == MAIN:
             run.metrics["model"] = facts
         _note_effort(run, name, effort)
@@ -122,7 +126,8 @@ def adapt_on_bench(
         elif own := settings_for(system, settings):
             twin = nominal_twin(air.twin) if name == "uncalibrated" else air.twin
             effort = train_on_bench(system, air, split, own, seed, saved, twin)
-            system.settle(air)
+            if isinstance(system, AfterTraining):
+                system.after_training(air)
         else:
             continue
         _note_effort(run, name, effort)
@@ -180,14 +185,14 @@ def note_models(run: Run, plan: Plan, models: Models, twin: Twin | None) -> None
         forecast = score(system, TwinChannel(twin, plan.experiment.seed), plan)
         note_score(run, system, "on_the_twin", forecast)
     else:  # drift may have replaced a usable twin
-        for figures in (system.metric, "intervals"):
+        for figures in (system.tally().metric, "intervals"):
             run.metrics.get(figures, {}).pop("on_the_twin", None)
     run.details["phases_deg"] = {
         name: np.rad2deg(state.response[:_DRAWN_STATES].detach().angle().cpu().numpy())
         .round()
         .tolist()
         for name, state in system.surfaces().items()
-        if system.holds_still
+        if system.surfaces.static
     }
 
 

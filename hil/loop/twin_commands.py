@@ -2,26 +2,28 @@
 
 from contextlib import ExitStack
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from hil import config
 from hil.bench import Bench
-from hil.calibration import measurements as measurement_files
-from hil.calibration.fading.sets import FILE_NAME as CHANNELS_FILE
 from hil.calibration.fitting.coverage import require_enough
 from hil.calibration.fitting.fit import fit as fit_twin
 from hil.calibration.formats import FileOptions, read_measurements
+from hil.calibration.models import Model
 from hil.calibration.twin import Twin, load_twin
 from hil.channels.bench import BenchChannel
 from hil.common.errors import InputError, RunError
 from hil.common.layout import count as count_patterns
 from hil.common.settings import parse
+from hil.common.stored import CHANNELS_FILE, MEASUREMENTS_FILE
 from hil.loop.calibrating import calibrate_into, keep_twin, note_bench_use
 from hil.loop.experiment import ExperimentFile, split_overrides
 from hil.loop.idle import asked_in_vain, refuse
 from hil.loop.plan import bench_settings, checked_device
 from hil.loop.recording import Folder, origin, reported
+from hil.loop.repeating import with_later_keys
 from hil.runs.folder import Run, check_free
 from hil.sounding import channels
 from hil.sounding.campaign import CalibrationSettings
@@ -40,9 +42,25 @@ def calibrate(
     device: str = "cpu",
     resume: bool = False,
 ) -> Run:
-    """Sound a bench and fit its twin. `start` is an older twin of it, to update with few probes.
+    """Sound a bench and fit its twin.
 
-    Raises `RunError` if the twin is not usable. The measurements and the report are kept.
+    Args:
+        bench: A preset's name or a TOML file.
+        probes: The number of distinct patterns. By default it stops at the noise floor or a budget.
+        start: The folder of an older twin of this bench, to update with few probes.
+        seed: Fixes the patterns and the fit.
+        overrides: Changes to the bench or to `calibration`, by dotted key.
+        out: The run folder, new or empty. The default is a dated one in `runs/`.
+        device: Where torch computes.
+        resume: Carry on the stopped calibration in `out`.
+
+    Returns:
+        The `Run`. `run["twin"]["nmse_db"]` is the error on held-out patterns, and
+        `hil.calibration.load_twin(run.path)` gives the twin.
+
+    Raises:
+        InputError: A setting or a file is wrong. No device has been opened.
+        RunError: A device failed, or the twin is not usable. The measurements are kept.
     """
     check_free(out, resume)
     own, for_bench = split_overrides(overrides)
@@ -63,7 +81,8 @@ def calibrate(
         "bench": bench_settings(rig),
         "calibration": settings.model_dump(mode="json"),
     }
-    recording = Run.recording(out, "calibrate", rig.name, record | origin(start), resume)
+    updated = partial(with_later_keys, bench=rig.document)
+    recording = Run.recording(out, "calibrate", rig.name, record | origin(start), resume, updated)
     with ExitStack() as afterwards, recording as result:
         if result.done:
             twin = load_twin(result.path)
@@ -77,15 +96,28 @@ def calibrate(
 def fit(
     file: Folder,
     *,
-    model: str = "auto",
+    model: str | type[Model] = "auto",
     seed: int = 0,
     out: Folder | None = None,
     device: str = "cpu",
     **options: Any,
 ) -> Run:
-    """Fit a twin to a measurement file. `options` are the fields of `FileOptions`.
+    """Fit a twin to a lab's own measurement file.
 
-    Raises `RunError` if the twin is not usable. The measurements and the report are kept.
+    Args:
+        file: HDF5, `.npz`, `.mat`, a table, or a folder of Touchstone files.
+        model: A model's name or a `Model` class. "auto" takes the best on validation patterns.
+        seed: Fixes the fit.
+        out: The run folder, new or empty. The default is a dated one in `runs/`.
+        device: Where torch computes.
+        options: What the file does not say, such as `surface="16x16"`: the fields of `FileOptions`.
+
+    Returns:
+        The `Run`, with the twin's errors in dB under `run["twin"]`.
+
+    Raises:
+        InputError: The file cannot be read, or is ambiguous.
+        RunError: The twin is not usable. The measurements and the report are kept.
     """
     check_free(out)
     chosen = _calibration_settings({"calibration.model": model}).model
@@ -99,7 +131,7 @@ def fit(
         "calibration": {"model": chosen},
     }
     with ExitStack() as afterwards, Run.recording(out, "fit", str(file), record) as result:
-        measurements.save(result.path / measurement_files.FILE_NAME)
+        measurements.save(result.path / MEASUREMENTS_FILE)
         result.metrics["provenance"] = measurements.provenance
         twin = fit_twin(measurements, chosen, seed, device)
         keep_twin(result, twin, measurements)
@@ -118,7 +150,24 @@ def record_channels(
     overrides: config.Overrides | None = None,
     out: Folder | None = None,
 ) -> Run:
-    """Estimate a bench's cascade `count` times, `every_s` apart, for `fading.channels_file`."""
+    """Record a set of channels on a bench, for `fading.channels_file` to draw from.
+
+    Args:
+        bench: A preset's name or a TOML file.
+        count: The number of channels.
+        every_s: The least time from one to the next.
+        probes: The patterns for each. The default is one Hadamard set.
+        seed: Fixes a simulated bench's noise.
+        overrides: Changes to the bench, by dotted key.
+        out: The run folder, new or empty. The default is a dated one in `runs/`.
+
+    Returns:
+        The `Run`. `run["channels"]["file"]` holds each channel's direct path and cascade.
+
+    Raises:
+        InputError: A setting is wrong, or the set would pass its size limit.
+        RunError: A device failed, or the bench holds no phase.
+    """
     check_free(out)
     if not 0 <= every_s <= _DAY_S:
         raise InputError(f"the time between channels is 0 to {_DAY_S:,} s, not {every_s:g}")
@@ -143,7 +192,21 @@ def verify(
     """Test a stored twin with a few probes. Nothing is written.
 
     Its reference patterns anchor the bench and tell whether it is stale. Its held-out patterns
-    give `nmse_db`. Raises `RunError`, before the bench opens, if the twin is not usable.
+    give the error.
+
+    Args:
+        twin: The folder that holds the twin.
+        bench: A preset's name or a TOML file.
+        seed: Fixes a simulated bench's phases and noise.
+        overrides: Changes to the bench, by dotted key.
+
+    Returns:
+        `stale`, the error now and then as `nmse_db` and `calibrated_nmse_db`, and the bench's own
+        `change_db`.
+
+    Raises:
+        InputError: The twin is of another bench.
+        RunError: The twin is not usable, or a device failed.
     """
     refuse(asked_in_vain(overrides, {"bench.sound_with": "verify uses the radio if there is one"}))
     rig = _bench(bench, overrides, f"verify {seed}")

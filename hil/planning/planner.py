@@ -94,10 +94,19 @@ class NothingFits(InputError):
 def plan(
     *, features: int | str | Path | ArrayLike = 20, labels: ArrayLike | None = None, **options: Any
 ) -> PacketPlan:
-    """Try every packet length. `options` are the fields of `PlanSettings`.
+    """Find the packet length that gives the best accuracy within a deadline.
 
-    `features` is their number in the Gaussian mixture, a file of the user's own, or an array
-    `[samples, features]` with its `labels`.
+    Args:
+        features: Their number in the Gaussian mixture, a file of your own, or an array
+            `[samples, features]`.
+        labels: The class of each sample of such an array.
+        options: The fields of `PlanSettings`, such as `snr_db=5` and `deadline_ms=1`.
+
+    Returns:
+        The plan, with every length's accuracy and each rule's choice.
+
+    Raises:
+        InputError: A setting is wrong. `NothingFits` is the one for a deadline that is too short.
     """
     own = _own(features, labels)
     if own is None:

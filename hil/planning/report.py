@@ -51,7 +51,18 @@ def trade_off(plan: PacketPlan) -> Chart:
 
 
 def write_plan(plan: PacketPlan, out: str | Path) -> Run:
-    """Write the report, the plot and the table of every length into the new folder `out`."""
+    """Write a plan's report, its plot and the table of every length.
+
+    Args:
+        plan: From `hil.plan`.
+        out: A new or empty folder.
+
+    Returns:
+        The `Run` in that folder.
+
+    Raises:
+        InputError: The folder is not empty.
+    """
     from hil.report.figures import drawn  # matplotlib takes longer to import than a plan to make
     from hil.report.page import write_report
 

@@ -41,6 +41,13 @@ def notes(metrics: dict[str, Any]) -> list[str]:
     found = [*metrics.get("notes", ()), *metrics.get("twin", {}).get("notes", ())]
     if metrics.get("scored_on") == "validation":
         found.insert(0, "These figures are on validation data. The test set was not used.")
+    for change in metrics.get("sounding", {}).get("room_changes", ()):
+        how = "changed" if change["lasting"] else "changed for a while"
+        found.append(
+            f"The room {how} by {change['change_db']:.0f} dB, "
+            f"{change['found_at_s']:.1f} s into the sounding. {change['probes_retaken']:,} probes "
+            "were taken again."
+        )
     drift = metrics.get("drift", {})
     if drift.get("stale"):
         found.append("The twin was stale during inference, and was not recalibrated.")
@@ -72,6 +79,8 @@ def _result(metrics: dict[str, Any]) -> Rows:
     rows.append((f"{metrics.get('scored_on', 'test')} samples", f"{metrics['test_samples']:,}"))
     if "received_snr_db" in metrics:
         rows.append(("received SNR", f"{metrics['received_snr_db']:.1f} dB"))
+    if "thermal_snr_db" in metrics:
+        rows.append(("SNR over thermal noise alone", f"{metrics['thermal_snr_db']:.1f} dB"))
     for key, value in metrics.get("model", {}).items():
         text = f"{value:.4g}" if isinstance(value, float) else str(value)
         rows.append((key.removesuffix("_db").replace("_", " "), text + " dB" * key.endswith("_db")))

@@ -1,5 +1,6 @@
 """A run folder: what was asked, what was measured and what came of it. It is never overwritten."""
 
+import html
 import itertools
 import json
 import platform
@@ -14,12 +15,19 @@ from typing import Any
 
 from hil.common.errors import InputError
 from hil.common.signals import deferring_signals, exiting_on_termination
-from hil.common.stored import CHECKPOINTS, RECALIBRATION, check_header, header, to_json, write_whole
+from hil.common.stored import (
+    CHECKPOINTS,
+    RECALIBRATION,
+    RUN_FILE,
+    check_header,
+    header,
+    to_json,
+    write_whole,
+)
 from hil.runs.endings import cause_of, how_to_resume, is_interruption
 from hil.runs.resuming import require_same_devices, require_same_settings
 from hil.runs.writer import LOCK_FILE, is_being_written, writing
 
-RUN_FILE = "run.json"
 _LIBRARIES = ("metahil", "numpy", "scipy", "torch", "scikit-learn")
 
 
@@ -61,7 +69,20 @@ def new_folder(out: str | Path | None, name: str) -> Path:
 
 
 class Run:
-    """`record` says what was run, `metrics` are its figures, and `details` feed its plots."""
+    """A run folder. `run["accuracy"]` is a key of its metrics, and a notebook shows its report.
+
+    The functions that make a run return one, and `Run.open(folder)` reads one back.
+
+    Attributes:
+        path: The folder.
+        report: Its HTML page.
+        metrics: The figures, as `--json` prints them. Units stand in their names.
+        record: What was run: every setting, the seed, the versions and the devices.
+        details: What the plots draw.
+
+    Raises:
+        InputError: From `open`, if the folder holds no run, or one of a later release.
+    """
 
     def __init__(self, path: Path, record: dict[str, Any]) -> None:
         self.path, self.record = path, record
@@ -160,6 +181,19 @@ class Run:
 
     def __getitem__(self, key: str) -> Any:
         return self.metrics[key]
+
+    def __repr__(self) -> str:
+        record = self.record
+        return f"<Run {self.path}: {record['command']} {record['name']}, {record['status']}>"
+
+    def _repr_html_(self) -> str | None:
+        if not self.report.is_file():
+            return None
+        # A frame keeps the page's styles from the notebook's, and may run no script.
+        page = html.escape(self.report.read_text(encoding="utf-8"))
+        return (
+            f'<iframe sandbox srcdoc="{page}" width="100%" height="720" frameborder="0"></iframe>'
+        )
 
     @property
     def done(self) -> bool:

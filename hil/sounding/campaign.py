@@ -8,7 +8,6 @@ import numpy as np
 from pydantic import Field
 
 from hil.bench import Bench
-from hil.calibration import journal, measurements
 from hil.calibration.fitting.coverage import MIN_PATTERNS
 from hil.calibration.fitting.data import Data
 from hil.calibration.fitting.fit import fit, survey, survey_sizes
@@ -21,6 +20,7 @@ from hil.common.errors import RunError
 from hil.common.layout import Codes, Layout, count
 from hil.common.progress import log
 from hil.common.settings import Settings
+from hil.common.stored import JOURNAL_FILE, MEASUREMENTS_FILE
 from hil.link.radio import NO_PHASE
 from hil.link.session import SHOTS_PER_REFERENCE
 from hil.sounding.designs import Design, design
@@ -80,9 +80,9 @@ def sound_to_floor(
 
     `folder` gets the probes. If it holds those of an interrupted run, sounding carries on.
     """
-    if folder and (folder / measurements.FILE_NAME).exists():
-        (folder / journal.FILE_NAME).unlink(missing_ok=True)
-        done = Measurements.load(folder / measurements.FILE_NAME)
+    if folder and (folder / MEASUREMENTS_FILE).exists():
+        (folder / JOURNAL_FILE).unlink(missing_ok=True)
+        done = Measurements.load(folder / MEASUREMENTS_FILE)
         early = done.patterns <= settings.budget(bench.layout) // 2
         return Sounding(done, None, "noise floor" if early else "budget", 0)
     codes = settings.patterns(bench.layout, seed)
@@ -95,7 +95,7 @@ def sound_to_floor(
             raise RunError(NO_PHASE)
     curve: list[tuple[int, float]] = []
     stopped_at, outdated = "budget", False  # the curve is outdated once the room changes
-    with prober.journal(folder and folder / journal.FILE_NAME, resume=True):
+    with prober.journal(folder and folder / JOURNAL_FILE, resume=True):
         for start, end in zip([0, *ends], ends, strict=False):
             # Repeats of early patterns give the noise floor, drift and all.
             repeats = min(_spare_writes(end - start), _MAX_REPEATS // len(ends))
@@ -115,8 +115,8 @@ def sound_to_floor(
                     curve, stopped_at = curve[:-1], "noise floor"
                     break
     if folder:
-        so_far.save(folder / measurements.FILE_NAME)
-        (folder / journal.FILE_NAME).unlink()
+        so_far.save(folder / MEASUREMENTS_FILE)
+        (folder / JOURNAL_FILE).unlink()
     return Sounding(so_far, None if outdated else curve, stopped_at, len(prober.faint))
 
 
@@ -137,7 +137,23 @@ def calibrate_bench(
     start: Twin | None = None,
     needs_phase: bool = False,
 ) -> tuple[Twin, Sounding]:
-    """Sound an open bench and fit its twin, starting from an older twin if one is given."""
+    """Sound a bench that is already open, and fit its twin.
+
+    Args:
+        bench: An open bench.
+        settings: The number of probes, their design and the model.
+        seed: Fixes the patterns and the fit.
+        device: Where torch computes.
+        folder: Gets the probes. If it holds those of an interrupted run, sounding carries on.
+        start: An older twin of this bench, to update.
+        needs_phase: Refuse a bench that holds no phase, before sounding it.
+
+    Returns:
+        The twin, which may not be `usable`, and the sounding with its `measurements`.
+
+    Raises:
+        RunError: A device failed, or the surface does not move the channel.
+    """
     settings = settings or CalibrationSettings()
     sounding = sound_to_floor(bench, settings, seed, device, folder, start is None, needs_phase)
     twin = fit(

@@ -277,12 +277,23 @@ class Prober:
 
 
 def sound(bench: Bench, codes: CodesLike, journal: Path | None = None) -> Measurements:
-    """Measure an open bench under each of `codes` `[n, layers, rows, cols]`, with drift taken out.
+    """Measure an open bench under each of a batch of patterns, with drift taken out.
 
-    The result has a row for each pattern, in order. A pattern that is too faint to read is marked
-    in `missing`, and its response is 0. If the room changes, the patterns are measured again, and
-    `provenance["room_changes"]` says so. A `journal` gets the probes that are heard. Unless some
-    are missing, the result's arrays are mapped from that file, and take no memory of their own.
+    If the room changes, the patterns are measured again, and `provenance["room_changes"]` says so.
+
+    Args:
+        bench: An open bench.
+        codes: Integers `[n, layers, rows, cols]`, or with several surfaces a mapping by name.
+        journal: A file that gets each probe that is heard. Unless some are missing, the result's
+            arrays are mapped from it, and take no memory of their own.
+
+    Returns:
+        `Measurements` with a row for each pattern, in order: `response` is complex
+        `[n, tones, rx, tx]`. A pattern too faint to read is marked in `missing`, and reads 0.
+
+    Raises:
+        InputError: The codes do not fit the surfaces.
+        RunError: A device failed, nothing can be heard, or the room never holds still.
     """
     checked = checked_batch(bench.layout, codes)
     prober = Prober(bench, checked, expect_faint=True)

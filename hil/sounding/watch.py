@@ -240,7 +240,7 @@ class Watch:
 
     def _faint(self, key: bytes) -> Reading:
         """The least change of a pattern's reading that would have made it too faint to hear."""
-        known, min_snr_db = self._known[key], self._session.bench.file.link.min_snr_db
+        known, min_snr_db = self._known[key], self._session.bench.link.min_snr_db
         audible = 2 * known.noise_power.mean() * 10 ** (max(min_snr_db, 0.0) / 10)
         gain = min(1.0, np.sqrt(audible / _power(known.response)))
         return Reading(gain * known.response, known.symbols, known.noise_power, self._clock.now_s())

@@ -1,5 +1,6 @@
 """Jobs on a Dask cluster. Each thread of a Dask worker drives one process of a `Pool`."""
 
+import multiprocessing
 import re
 import uuid
 import warnings
@@ -69,6 +70,8 @@ def cluster(address: str) -> Iterator[Runner]:
 
 
 def _do(sweep: str, job: Job, content: Mapping[str, bytes]) -> Outcome:
+    # Dask's nanny starts daemons, which may not have children. Ours end with their parent anyway.
+    multiprocessing.current_process().daemon = False
     pool = _pools.setdefault(sweep, Pool())
     outcome = pool.do(job, content)
     # A batch system that ends a node signals the trial too. Trying again leaves the job unanswered

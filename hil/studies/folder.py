@@ -20,7 +20,20 @@ STUDY_FILE = "study.json"
 
 
 class Study:
-    """`record` lists the trials. `rows` and `means` are what `collect` last found of them."""
+    """A study's folder. `sweep` returns one, and `Study.open(folder)` reads one back.
+
+    Attributes:
+        path: The folder.
+        rows: For each trial, its point, seed, status and figures.
+        means: Each figure's mean over the seeds, with its 95% interval.
+        failed: The rows of the trials that failed.
+        table: The CSV file of `rows`.
+        report: The HTML page.
+        record: What was run.
+
+    Raises:
+        InputError: From `open`, if the folder holds no study.
+    """
 
     def __init__(self, path: Path, record: dict[str, Any]) -> None:
         self.path, self.record = path, record

@@ -37,6 +37,7 @@ class Job:
     device: str
     releases: dict[str, str]
     calibration: dict[str, Any] | None = None
+    code: tuple[str, ...] = ()  # the names of the user's own code that it needs
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Running a study: whatever its folder lacks, then its tables and its report."""
 
+import os
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -22,6 +23,7 @@ from hil.studies.jobs import Job, Outcome, execute, failure, releases
 from hil.studies.pool import Runner, default_workers, local
 from hil.studies.report import write_study_report
 from hil.studies.trials import JOB_TWIN, Trial, checked_trials, given_run
+from hil.studies.worker import IN_A_WORKER
 
 
 def sweep(
@@ -35,7 +37,30 @@ def sweep(
     data_dir: str | Path | None = None,
     device: str = "cpu",
 ) -> Study:
-    """Run the trials that `out` does not hold yet. Those that fail are in the result's `failed`."""
+    """Run an experiment over a grid of settings and seeds, and draw the means.
+
+    Args:
+        study: A preset's name or a TOML file.
+        scale: "quick" or "paper".
+        workers: The number of local processes. By default they fill the cores.
+        scheduler: A Dask scheduler, "tcp://HOST:PORT", in place of local processes.
+        overrides: Changes by dotted key, such as `{"training.epochs": 5}`.
+        out: A new folder, or this study's own. Only the trials that it lacks are run.
+        data_dir: The data folder, in place of `METAHIL_DATA`.
+        device: Where torch computes.
+
+    Returns:
+        The `Study`. Trials that failed are in its `failed`, and raise nothing.
+
+    Raises:
+        InputError: A setting is wrong at some point of the grid. No trial has run.
+        RunError: The scheduler does not answer.
+    """
+    if IN_A_WORKER in os.environ:
+        raise InputError(
+            "a worker has imported the script that started it; put its `hil.sweep` under `if "
+            '__name__ == "__main__":`'
+        )
     grid = Grid.load(study, scale, overrides)
     runners = _runners(workers, scheduler, grid.table.threads, device)
     if out is not None and not (Path(out) / STUDY_FILE).is_file():

@@ -20,6 +20,7 @@ from hil.common.stored import TWIN_FILE
 from hil.loop.idle import refuse
 from hil.loop.plan import Plan
 from hil.runs.folder import Run
+from hil.studies import own_code
 from hil.studies.file import START_KEY, Grid, Point, Sources, Start, described
 from hil.studies.inputs import Files, Inputs
 from hil.studies.jobs import DATA, TWIN, Job, releases
@@ -174,6 +175,9 @@ class _Maker:
             for name, table in (tables | (tables.get("fading") or {})).items()
             if name in DEVICE_TABLES.values()
         ]
+        code = own_code.named_in(settings)
+        files = files | own_code.files_of(code, self._inputs)
         facts = [settings, order, files, seed, threads, kind, self._releases["metahil"]]
         key = hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode()).hexdigest()
-        return Job(key[:20], seed, experiment, bench, files, threads, self._device, self._releases)
+        job = Job(key[:20], seed, experiment, bench, files, threads, self._device, self._releases)
+        return replace(job, code=code)

@@ -13,6 +13,7 @@ from hil.common.layout import Layout
 from hil.common.settings import Settings
 from hil.data.sets import DataSettings, Split, Task
 from hil.layers.surfaces import SurfaceWeights
+from hil.training.capabilities import Traffic
 from hil.training.system import System
 from hil.training.tally import MeanPower, Tally
 
@@ -31,7 +32,6 @@ class Focus(System):
     """Needs only the response's magnitude, so it runs on analyzers and on incoherent radios."""
 
     Settings = FocusSettings
-    metric = "power_db"
     controls = ("uncalibrated", "scrambled")
     sends_symbols = False
     in_the_air = "the sum of every cell's reflection"
@@ -52,10 +52,10 @@ class Focus(System):
             self._ports.append(slice(None) if port is None else slice(port, port + 1))
 
     @classmethod
-    def load_task(cls, settings: DataSettings, data_dir: str | Path | None) -> Task:
+    def make_task(cls, settings: DataSettings, data_dir: str | Path | None) -> Task:
         """There is no data: each sample is one reading of the power."""
         train, test = (torch.zeros(n, 1) for n in (1, settings.test_samples or _READINGS))
-        return Task(Split(train, train), Split(test, test))
+        return Task(Split(train, train), Split(test, test), generated=True)
 
     def forward(self, inputs: Tensor, channel: Channel) -> Tensor:
         assert isinstance(channel, Knows)
@@ -69,5 +69,5 @@ class Focus(System):
     def tally(self) -> Tally:
         return MeanPower()
 
-    def traffic(self, samples: int) -> tuple[int, int]:
-        return samples, 0
+    def traffic(self, samples: int) -> Traffic:
+        return Traffic(samples, 0)

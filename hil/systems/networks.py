@@ -13,7 +13,7 @@ from hil.common import plugins
 from hil.common.errors import InputError, unknown
 from hil.common.settings import Settings
 from hil.data.sets import Split
-from hil.systems.idle import Rule
+from hil.training.capabilities import IdleRule
 
 Width = Annotated[int, Field(ge=1, le=4096)]
 MAX_WEIGHTS = 2**28  # of an encoder's first dense layer
@@ -34,7 +34,7 @@ class NetworkSettings(Settings):
     decoder_options: dict[str, JsonValue] = Field(default_factory=dict)
     dropout: float = Field(0.1, ge=0, lt=1)  # before the encoder's dense layers, in training
 
-    def idle_network_rules(self) -> list[Rule]:
+    def idle_network_rules(self) -> list[IdleRule]:
         staged, built_in = bool(_CHANNELS.get(self.encoder)), self.encoder in _CHANNELS
         return [
             (("encoder_channels",), not staged, "the convolutional and residual encoders"),

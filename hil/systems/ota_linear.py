@@ -14,6 +14,7 @@ from hil.common.layout import Layout
 from hil.common.settings import Settings
 from hil.data.sets import Task
 from hil.layers.linear import OtaLinear
+from hil.training.capabilities import Traffic
 from hil.training.system import System
 
 
@@ -28,7 +29,6 @@ class LinearClassifier(System):
 
     Settings = LinearSettings
     controls = ("digital", "uncalibrated", "scrambled")
-    needs_twin = True
     in_the_air = "every product of a complex weight and a pair of inputs"
     in_software = (
         "leaving out zero inputs and negligible weights, undoing the link's gain and drift, "
@@ -42,6 +42,7 @@ class LinearClassifier(System):
         self, settings: LinearSettings, layout: Layout, task: Task, continuous: bool = False
     ) -> None:
         super().__init__(settings, layout, task)
+        task.require_classes()
         self.layer = OtaLinear(task.features, len(task.classes), layout)
         self.layer.power_db = settings.power_db
         sums, filled = torch.zeros(2, task.features, dtype=torch.float64), 0
@@ -63,7 +64,7 @@ class LinearClassifier(System):
     def receiver_parameters(self) -> Iterator[nn.Parameter]:
         return iter([self.layer.bias])
 
-    def commit(self, twin: Twin, seed: int) -> dict[str, Any]:
+    def realise(self, twin: Twin, seed: int) -> dict[str, Any]:
         layer = self.layer
         return {
             "weight_error_db": layer.realise(twin, seed, self.input_power),
@@ -72,5 +73,5 @@ class LinearClassifier(System):
             "static_path": f"cancelled in {'software' if layer.static.any() else 'the air'}",
         }
 
-    def traffic(self, samples: int) -> tuple[int, int]:
-        return self.surfaces.count, math.ceil(samples * self._density / self.layout.tones)
+    def traffic(self, samples: int) -> Traffic:
+        return Traffic(self.surfaces.count, math.ceil(samples * self._density / self.layout.tones))

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from hil.calibration.tensors import load_tensors, save_tensors
+from hil.training.weights import load_weights
 
 EVERY_S = 1.0
 _MAX_SHARE = 0.02  # of the time that saving may take
@@ -46,7 +47,7 @@ class Descent:
         """Load what was saved, if anything, and return the steps already taken."""
         if not (stored := self._checkpoint.stored):
             return 0
-        system.load_state_dict(stored["system"])
+        load_weights(system, stored["system"])
         state = {int(g[5:]): tensors for g, tensors in stored.items() if g.startswith("adam ")}
         optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
         for index, generator in enumerate(self._generators):

@@ -44,7 +44,7 @@ def descend(
     title: str,
     surfaces_only: bool = False,
     saved: Descent | None = None,
-    pace: Callable[[float], None] = lambda done: None,
+    on_progress: Callable[[float], None] = lambda done: None,
 ) -> list[float]:
     """Take `steps` of Adam on whatever gets a gradient, and return the loss curve.
 
@@ -70,7 +70,7 @@ def descend(
             range(first, steps), batches(split, settings.batch_size, device), strict=False
         ):
             done = (step + 0.5) / steps
-            pace(done)
+            on_progress(done)
             ends = (1.0, _SURFACES_UNTIL if digital else 1.0)
             for group, rate, end in zip(optimiser.param_groups, rates, ends, strict=True):
                 group["lr"] = rate * max(0.0, min(done / _WARM_UP, 1.0, 2 * (1 - done / end)))

@@ -11,7 +11,9 @@ from hil.common import intervals
 
 
 class Tally(Protocol):
-    """One figure, built up batch by batch."""
+    """One score, built up batch by batch."""
+
+    metric: str  # its key in a run's metrics
 
     def add(self, outputs: Tensor, targets: Tensor) -> None: ...
 
@@ -48,6 +50,8 @@ class Scores:
 class Accuracy:
     """The share of right classes."""
 
+    metric = "accuracy"
+
     def __init__(self, classes: tuple[str, ...]) -> None:
         self._classes = classes
         self._confusion = np.zeros((len(classes), len(classes)), int)  # true by decided
@@ -75,6 +79,8 @@ class Accuracy:
 
 class MeanPower:
     """The mean of powers, in dB."""
+
+    metric = "power_db"
 
     def __init__(self) -> None:
         self._powers = Scores()
@@ -104,6 +110,8 @@ def _decibels(power: float) -> float:
 
 class SquaredError:
     """The mean squared error of each output."""
+
+    metric = "mse"
 
     def __init__(self) -> None:
         self._errors = Scores()

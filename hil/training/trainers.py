@@ -10,11 +10,12 @@ import torch
 from hil.calibration.twin import Twin
 from hil.channels.bench import BenchChannel, PhysicsAware
 from hil.channels.models import TwinChannel
-from hil.channels.seam import Channel
+from hil.channels.seam import Channel, Forecasts, capability
 from hil.common.errors import InputError
 from hil.common.seeds import derive, stream
 from hil.data.sets import Split
 from hil.training import discrete, gradient
+from hil.training.capabilities import TracksProgress, receiver_parameters
 from hil.training.checkpoint import Checkpoint, Descent
 from hil.training.settings import TrainingSettings
 from hil.training.system import System
@@ -57,16 +58,21 @@ def train_on_model(
     saved = Descent(checkpoint, _generators(channel)) if checkpoint else None
     with seeded(seed, "training"):
         exact = gradient.backpropagation(system, channel)
+        on_progress = system.on_training_progress if isinstance(system, TracksProgress) else _ignore
         loss = gradient.descend(
-            system, exact, split, steps, settings, title, saved=saved, pace=system.pace
+            system, exact, split, steps, settings, title, saved=saved, on_progress=on_progress
         )
-        system.pace(1.0)
+        on_progress(1.0)
         movable = all(p.requires_grad for p in system.surfaces.parameters())
         if settings.polish_sweeps and movable and not system.surfaces.continuous:
             objective = discrete.Objective(system, channel, split, settings.batch_size)
             trials = settings.polish_sweeps * discrete.sweep_length(system)
             discrete.greedy(objective, trials, stream(seed, "polish"), "Polishing the codes")
-    return Effort("twin" if isinstance(channel, TwinChannel) else "model", steps, loss)
+    return Effort("twin" if capability(channel, Forecasts) else "model", steps, loss)
+
+
+def _ignore(done: float) -> None:
+    pass
 
 
 def _generators(channel: Channel) -> list[torch.Generator]:
@@ -77,10 +83,10 @@ def check_trainer(system: System, settings: TrainingSettings) -> None:
     """Refuse a trainer that has nothing to train."""
     if settings.trainer == "fine-tune" and settings.surfaces_only:
         raise InputError("training.surfaces_only leaves nothing for 'fine-tune' to train")
-    if settings.trainer == "fine-tune" and not list(system.receiver_parameters()):
+    if settings.trainer == "fine-tune" and not receiver_parameters(system):
         raise InputError("training.trainer is 'fine-tune', but this system has no decoder")
     only_cells = settings.trainer in _SEARCHES or settings.surfaces_only
-    if only_cells and not system.uses_surfaces:
+    if only_cells and not system.surfaces.in_use:
         raise InputError("these training settings change only the surfaces, and none is in use")
 
 
@@ -89,13 +95,14 @@ def settings_for(system: System, settings: TrainingSettings) -> TrainingSettings
 
     Behind a fixed or absent surface, the steps that would change only codes go to the receiver.
     """
-    if system.uses_surfaces and any(p.requires_grad for p in system.surfaces.parameters()):
+    if system.surfaces.in_use and any(p.requires_grad for p in system.surfaces.parameters()):
         return settings
-    if not any(parameter.requires_grad for parameter in system.receiver_parameters()):
-        return None
     if settings.trainer in _SEARCHES or settings.surfaces_only:
-        return settings.model_copy(update={"trainer": "fine-tune", "surfaces_only": False})
-    return settings
+        settings = settings.model_copy(update={"trainer": "fine-tune", "surfaces_only": False})
+    learning = (
+        receiver_parameters(system) if settings.trainer == "fine-tune" else system.parameters()
+    )
+    return settings if any(parameter.requires_grad for parameter in learning) else None
 
 
 def train_further(
@@ -148,7 +155,7 @@ def train_on_bench(
             else:
                 method = gradient.backpropagation(system, air)
             rates = {"learning_rate": settings.learning_rate * _BENCH_RATE}
-            if trainer == "physics-aware" and list(system.receiver_parameters()):
+            if trainer == "physics-aware" and receiver_parameters(system):
                 rates["surface_learning_rate"] = settings.surface_learning_rate * _WRONG_TWIN_RATE
             gentler = settings.model_copy(update=rates)
             saved = Descent(checkpoint) if checkpoint else None

@@ -10,12 +10,12 @@ from torch.testing import assert_close
 from hil.calibration.stack import Stack
 from hil.common.cells import ideal_table
 from hil.common.errors import InputError
-from hil.systems.diffractive.writing import Pen, Picture
+from hil.systems.diffractive.writing import Picture, ShadeTable
 from tests.diffractive import rig
 
 
 def written(shade, table=None, modulation="amplitude", range_deg=180):
-    pen = Pen(rig.spec(table), modulation, range_deg, continuous=False)
+    pen = ShadeTable(rig.spec(table), modulation, range_deg, continuous=False)
     return pen(torch.full((1, 8, 8), float(shade)))
 
 
@@ -23,7 +23,7 @@ def written(shade, table=None, modulation="amplitude", range_deg=180):
 def test_every_cell_takes_a_value_of_its_table(bits, modulation, seed):
     rng = np.random.default_rng(seed)
     table = np.array(ideal_table(bits)) * rng.uniform(0.7, 1, 2**bits)
-    pen = Pen(rig.spec(table), modulation, 180, continuous=False)
+    pen = ShadeTable(rig.spec(table), modulation, 180, continuous=False)
     state = pen(torch.tensor(rng.random((3, 8, 8))))
     assert_close(state.response, torch.tensor(table[state.codes.numpy()]).cfloat())
     assert len(state.codes.unique()) > 1
@@ -39,7 +39,7 @@ def test_phase_only_cells_cast_the_field_of_a_true_amplitude_mask():
     spec = rig.spec(side=28)
     down, along = torch.meshgrid(*[torch.linspace(-1, 1, 28)] * 2, indexing="ij")
     ring = torch.exp(-(((down.hypot(along) - 0.5) / 0.2) ** 2))[None]
-    cells = Pen(spec, "amplitude", 180, continuous=True)(ring).response
+    cells = ShadeTable(spec, "amplitude", 180, continuous=True)(ring).response
     assert_close(cells.abs(), torch.ones(1, 1, 28, 28))
     ours, mask = (
         Stack(spec, rig.WAVELENGTH_M)(

@@ -5,7 +5,6 @@ import time
 import numpy as np
 import pytest
 
-from hil.bench.file import LinkTable
 from hil.common.errors import DeviceError, InputError
 from hil.drivers.conformance import Subject, verify
 from hil.drivers.contracts import WallClock
@@ -13,6 +12,7 @@ from hil.drivers.radios.gnuradio.streams import Streams
 from hil.link.grid import Grid
 from hil.link.radio import RadioLink
 from hil.link.reading import FrameError
+from hil.link.settings import LinkTable
 from tests.gnuradio.rig import driver, free_ports
 
 TONE = 0.25 * np.exp(2j * np.pi * np.arange(64) / 16)[None]

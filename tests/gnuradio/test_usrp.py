@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from hil.bench.file import LinkTable
 from hil.drivers.contracts import WallClock
 from hil.link.grid import Grid
 from hil.link.radio import RadioLink
+from hil.link.settings import LinkTable
 from tests.gnuradio.rig import driver, free_ports, gnuradio_python, running
 
 STAND_IN = Path(__file__).with_name("b2xx.py")

@@ -120,7 +120,7 @@ def test_a_null_under_a_random_pattern_loses_its_packets(twin, tmp_path, mocker)
             raise FrameError("weak")
         return send(self, states, symbols)
 
-    test_set = mocker.spy(hil.loop.scoring.Tap, "__call__")
+    test_set = mocker.spy(hil.loop.scoring.SymbolMonitor, "__call__")
     mocker.patch.object(BenchChannel, "__call__", fading_out)
     overrides = BRIEF | {"model.trial_rounds": 16, "model.brute_force": False}
     overrides |= {"model.unfocused_patterns": 4}

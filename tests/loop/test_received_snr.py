@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from hil.calibration.states import SurfaceState
-from hil.loop.scoring import Tap
+from hil.loop.scoring import SymbolMonitor
 
 
 class Distorting:
@@ -25,7 +25,7 @@ class Distorting:
 )
 def test_the_residual_and_the_thermal_noise_are_named_apart(states, blocks, uses, ports):
     torch.manual_seed(0)
-    tap, run = Tap(Distorting()), SimpleNamespace(metrics={}, details={})
+    tap, run = SymbolMonitor(Distorting()), SimpleNamespace(metrics={}, details={})
     gains = torch.randn(states, 1, dtype=torch.complex64).sgn()
     symbols = torch.randn(blocks, uses, 2, 3, dtype=torch.complex64) * torch.tensor(ports)
     tap({"ris": SurfaceState(gains, None)}, symbols)

@@ -40,7 +40,7 @@ def test_the_power_that_training_really_sends(control):
     settings = {"gamma": 30} if control == "penalised" else {"power_db": -20}
     plan = rig.plan(MOVING | rig.model(power_control=control, **settings) | {"training.epochs": 6})
     system, meter = plan.new_system(plan.layout), Meter(plan.fading("training"))
-    system.prepare(meter)
+    system.before_training(meter)
     train_on_model(system, meter, plan.task.train, plan.experiment.file.training)
     mean_db, peak_db = np.array(meter.sent_db).T
     warm = int(0.15 * len(mean_db))
@@ -94,7 +94,7 @@ def test_a_penalised_power_waits_for_networks_that_are_slow_to_learn(targets):
     settings = {"training.epochs": 30, "data.targets": targets}
     plan = rig.plan(rig.model(power_control="penalised") | settings)
     system, channel = plan.new_system(plan.layout), Slow(plan.fading("training"))
-    system.prepare(channel)
+    system.before_training(channel)
     effort = train_on_model(system, channel, plan.task.train, plan.experiment.file.training)
     assert min(mean_db for mean_db, _ in channel.sent_db) > -10
     assert effort.loss[-1] < 0.8 * effort.loss[30]

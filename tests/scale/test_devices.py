@@ -104,7 +104,7 @@ def test_training_on_a_fading_model(device, monkeypatch, side, fresh, continuous
 def test_training_a_convolution_in_the_air(device, monkeypatch, scheme):
     plan = Plan.make(f"aircnn-{scheme}", None, TINY, None, "cpu")
     system = plan.new_system(plan.layout, continuous=True)
-    system.prepare(plan.fading("training"))
+    system.before_training(plan.fading("training"))
     monkeypatch.setattr(Plan, "new_system", lambda *_, **__: system)
     channel = FadingChannel(plan.experiment.file.fading, plan.layout, 0, "training", device)
     train(plan, channel, device, monkeypatch)

@@ -44,7 +44,7 @@ def closed_form(name, snr):
 def counted(link, channel, blocks=4096):
     numbers, tally = torch.arange(blocks), link.tally()
     with torch.no_grad():
-        link.settle(channel)
+        link.after_training(channel)
         tally.add(link(numbers, channel), numbers)
     return tally
 

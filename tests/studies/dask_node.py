@@ -1,6 +1,7 @@
 """A Dask scheduler, or with an address a worker of it. Every socket is on 127.0.0.1."""
 
 import asyncio
+import multiprocessing
 import sys
 
 from distributed import Scheduler, Worker
@@ -15,4 +16,5 @@ async def serve(*address):
         await node.finished()
 
 
+multiprocessing.current_process().daemon = True  # as under the nanny of `dask worker`
 asyncio.run(serve(*sys.argv[1:]))

@@ -90,7 +90,7 @@ def workers_of(pid=None):
     found = []
     for child in psutil.Process(pid).children():
         try:
-            if "hil.studies.worker" in child.cmdline():
+            if "--process-name" in child.cmdline():
                 found.append(child)
         except psutil.NoSuchProcess:
             continue

@@ -7,16 +7,23 @@ import signal
 import socket
 import subprocess
 import sys
+import tomllib
 from contextlib import ExitStack
 from pathlib import Path
 
 import dask
 import pytest
+import tomli_w
 from distributed import Client
 
 import hil
+from hil import config
 from hil.common.errors import RunError
+from hil.studies.file import Grid
+from hil.studies.inputs import Inputs
 from hil.studies.jobs import using_threads
+from hil.studies.trials import checked_trials
+from tests.loop.test_examples import EXAMPLES
 from tests.small import SMALL_BENCH
 from tests.studies import rig
 
@@ -76,6 +83,27 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_table(local, cluster, tmp
     assert not [child for node in workers.values() for child in rig.workers_of(node.pid)]
 
 
+def test_a_system_in_the_users_file_travels_with_its_trials(cluster, tmp_path, monkeypatch):
+    source = Path(shutil.copy(EXAMPLES / "own_system.py", tmp_path))
+    monkeypatch.chdir(tmp_path)  # the cluster was started elsewhere, and was allowed nothing
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.delitem(sys.modules, "own_system", raising=False)
+    monkeypatch.setenv("METAHIL_ALLOW", "own_system:Repeater")
+    tables = tomllib.loads(config.presets("experiment")["minn-fading"].read_text())
+    tables |= {"experiment": {"system": "own_system:Repeater", "digital": False}, "model": {}}
+    Path("mine.toml").write_text(tomli_w.dumps(tables | {"training": {"epochs": 1}}))
+    study = {"study": {"experiment": "mine.toml", "seeds": 1}, "grid": {"model.uses": [1, 2]}}
+    Path("study.toml").write_text(tomli_w.dumps(study))
+
+    here = hil.sweep("study.toml", workers=1, out="here")
+    there = hil.sweep("study.toml", scheduler=cluster[0], out="there")
+    assert [row["status"] for row in there.rows] == ["done", "done"]
+    assert here.table.read_bytes() == there.table.read_bytes()
+    source.write_text(source.read_text() + "# edited\n")
+    edited = checked_trials(Grid.load("study.toml"), Inputs(), None, "cpu")
+    assert not any(here.finished(trial.job.key) for trial in edited)
+
+
 def test_a_shared_calibration_gives_what_a_run_by_itself_gives(local, tmp_path):
     path, data = rig.write_mixed(tmp_path)
     changes = {"data.name": "mnist", "training.epochs": 4, "experiment.seed": 7}
@@ -121,7 +149,7 @@ def test_a_killed_worker_fails_one_trial_and_ctrl_c_keeps_the_finished(tmp_path,
     assert rig.ended(second)
     rows = rig.read_csv(out / "table.csv")
     assert [row["status"] for row in rows] == ["failed", "done", "not run"]
-    assert rows[0]["error"] == "the worker process was killed by signal 9"
+    assert rows[0]["error"] == "the worker process ended with SIGKILL(-9)"
     assert "2 of 3 trials have no result" in (out / "report.html").read_text()
 
     again = hil.sweep(rig.write_study(tmp_path, grid={"training.epochs": [1, 2]}), out=out)

@@ -34,11 +34,28 @@ Sides = int | tuple[int, ...]
 
 
 class OtaConv2d(nn.Module):
-    """Stands in for `nn.Conv2d`, by one of the four AirCNN schemes.
+    """Stands in for `nn.Conv2d`, with the convolution done in the air by an AirCNN scheme.
 
-    `air` is a model of the channel: a fixed fade or a twin. The layer starts with a random kernel
-    on it, ready to train. Set `channel` to go on a bench. Given only a layout, call `imitate`
-    first. A real layer keeps the real part of what it receives.
+    It maps `[n, in_channels, rows, cols]` to `[n, out_channels, rows, cols]`. It starts with a
+    random kernel, ready to train. Set `channel` to go on a bench.
+
+    Args:
+        in_channels: As in `nn.Conv2d`.
+        out_channels: As in `nn.Conv2d`.
+        kernel_size: As in `nn.Conv2d`.
+        air: A model of the channel: a fixed fade or a twin. Given a layout, call `imitate` first.
+        scheme: "conv2d-miso", "conv2d-mimo", "convsd-miso" or "convsd-mimo".
+        stride: As in `nn.Conv2d`.
+        padding: As in `nn.Conv2d`.
+        dilation: As in `nn.Conv2d`.
+        padding_mode: As in `nn.Conv2d`.
+        bias: Whether the receiver adds one.
+        dtype: Real or complex. A real layer keeps the real part of what it receives.
+        continuous: Let cells take any phase, on a model.
+        power_db: The transmit power, relative to the channel's limit.
+
+    Raises:
+        InputError: The scheme does not suit the antennas, or a size passes its limit.
     """
 
     equaliser: Tensor  # [states, tones, listeners, listeners]: the fixed factor of the combiners

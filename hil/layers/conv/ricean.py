@@ -22,9 +22,26 @@ def ricean_channel(
     seed: int = 0,
     device: str = "cpu",
 ) -> FadingChannel:
-    """One fixed fade over `cells` in all, with unit-power links and unit noise.
+    """The AirCNN paper's channel: one fixed Ricean fade, with unit-power links and unit noise.
 
     The two arrays stand 50 m from the surfaces, so each line of sight has rank one.
+
+    Args:
+        rx: Receive antennas.
+        tx: Transmit antennas.
+        cells: Cells over all the surfaces.
+        surfaces: The number of surfaces.
+        p_max_db: The transmit power over the noise.
+        ricean_k_db: The line of sight over the scatter.
+        bits: Of each cell.
+        seed: Fixes the fade.
+        device: Where torch computes.
+
+    Returns:
+        A `Channel` for `OtaConv2d`.
+
+    Raises:
+        InputError: A number is out of range.
     """
     if not 1 <= surfaces <= min(cells, 64) or cells % surfaces:
         raise InputError(f"{cells} cells do not divide among {surfaces} surfaces (at most 64)")

@@ -19,7 +19,9 @@ from hil.layers.conv.window import as_real
 from hil.report.exhibits import Findings
 from hil.systems.aircnn import findings
 from hil.systems.aircnn.network import AirCnnSettings, DigitalConv, Front, Head
-from hil.training.system import System
+from hil.training.capabilities import Traffic
+from hil.training.system import MAIN, System
+from hil.training.tally import Tally
 
 MAX_HEAD_WEIGHTS = 2**26
 _TYPICAL_SAMPLES = 128
@@ -47,6 +49,7 @@ class AirCnn(System):
         self, settings: AirCnnSettings, layout: Layout, task: Task, continuous: bool = False
     ) -> None:
         super().__init__(settings, layout, task)
+        task.require_classes()
         typical = task.train.batch(slice(_TYPICAL_SAMPLES), "cpu")[0]
         if typical.ndim not in (3, 4):
             raise InputError(f"AirCNN takes images, not samples of shape {list(typical.shape[1:])}")
@@ -75,11 +78,21 @@ class AirCnn(System):
         self.front = Front(1 if typical.ndim == 3 else typical.shape[1], settings.in_channels)
         self.digital = DigitalConv(settings, self.layer.window)
         self.head = Head(settings, size, len(task.classes))
-        self.remember_data(task)
         self._inherited = False
+        self._in_software = False  # the digital bound, whose middle layer is `digital`
         self._found = Findings()
 
-    def require(self, fading: FadingSettings | None, folder: Path) -> None:
+    @classmethod
+    def variant(
+        cls, name: str, settings: AirCnnSettings, layout: Layout, task: Task, continuous: bool
+    ) -> System | None:
+        if name != "digital":
+            return None
+        network = cls(settings, Wire(layout).layout, task, continuous)
+        network._in_software = True
+        return network
+
+    def check_channel(self, fading: FadingSettings | None, folder: Path) -> None:
         if not fading:
             return
         if stored := fading.channels(folder):
@@ -92,7 +105,7 @@ class AirCnn(System):
 
     def forward(self, inputs: Tensor, channel: Channel) -> Tensor:
         sent = self.front(inputs)
-        middle = self.digital(sent) if isinstance(channel, Wire) else self.layer.over(channel, sent)
+        middle = self.digital(sent) if self._in_software else self.layer.over(channel, sent)
         return self.head(as_real(middle))
 
     def receiver_parameters(self) -> Iterator[nn.Parameter]:
@@ -111,18 +124,18 @@ class AirCnn(System):
         for key in unfit:
             if not key.startswith("layer."):
                 raise InputError(f"its model is of another shape (at {key})")
-        whole = not unfit and source != "digital" and name == "over_the_air"
+        whole = not unfit and source != "digital" and name == MAIN
         taken = (k for k in own if whole or not k.startswith("layer."))
         self.load_state_dict({key: weights[key] for key in taken}, strict=False)
         self._inherited = True
 
     @torch.no_grad()
-    def prepare(self, channel: Channel) -> None:
+    def before_training(self, channel: Channel) -> None:
         """Give the layer the kernel of `digital`, unless it was trained for just this `channel`."""
         if self.settings.start_with == "digital" and not self._inherited:
             raise InputError("model.start_with needs experiment.start_from, the run to start from")
         kernel = self.digital.kernel()
-        if isinstance(channel, Wire) or (
+        if self._in_software or (
             self._inherited
             and self.layer.equaliser.any()
             and findings.error_db(self.layer.kernel(channel), kernel) < _SAME_KERNEL_DB
@@ -135,7 +148,7 @@ class AirCnn(System):
             self.imitation.copy_(torch.tensor(list(asdict(made).values())))
 
     @torch.no_grad()
-    def settle(self, channel: Channel) -> None:
+    def after_training(self, channel: Channel) -> None:
         self.digital.weight.copy_(torch.view_as_real(self.layer.air_kernel(channel)))
         if self.digital.pointwise is not None and self.layer.pointwise is not None:
             self.digital.pointwise.copy_(self.layer.pointwise)
@@ -143,16 +156,16 @@ class AirCnn(System):
             self.noise_db.fill_(self.layer.noise_db(channel))
 
     @torch.no_grad()
-    def meet(self, channel: Channel) -> None:
+    def before_test(self, channel: Channel) -> None:
         self._found = findings.measured(
             self.layer, channel, self._typical_inputs(), self.digital.kernel(), self.imitation
         )
 
-    def findings(self, systems: Mapping[str, System]) -> Findings:
+    def findings(self, systems: Mapping[str, System], tally: Tally) -> Findings:
         return self._found
 
-    def traffic(self, samples: int) -> tuple[int, int]:
-        return self.layer.traffic(samples, *self._size)
+    def traffic(self, samples: int) -> Traffic:
+        return Traffic(*self.layer.traffic(samples, *self._size))
 
     def _typical_inputs(self) -> Tensor:
         training = self.front.training

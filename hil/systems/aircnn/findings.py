@@ -4,9 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from hil.channels.bench import BenchChannel
-from hil.channels.models import FadingChannel
-from hil.channels.seam import Channel
+from hil.channels.seam import Channel, Fades, Measures, capability
 from hil.common.units import decibels
 from hil.layers.conv import OtaConv2d, Schedule, forms
 from hil.layers.conv.transceiver import power_of
@@ -32,12 +30,12 @@ def measured(
     layer: OtaConv2d, channel: Channel, inputs: Tensor, trained: Tensor, imitation: Tensor
 ) -> Findings:
     """The layer on a bench or a fading model, for typical `inputs` and its `trained` kernel."""
-    assert isinstance(channel, BenchChannel | FadingChannel)
+    fading = capability(channel, Fades)
     schedule, ends = layer.schedule, layer.ends
     moments = forms.sampled_moments(inputs, layer.window, schedule)
     response = forms.response_of(channel, layer.surfaces(), schedule)
     figures = {"sent_power_db": decibels(float(ends.levels(moments)[1].mean()))}
-    if isinstance(channel, BenchChannel):
+    if capability(channel, Measures):
         figures["bench_kernel_error_db"] = error_db(layer.kernel(channel), trained)
     else:
         figures["noise_db"] = layer.noise_db(channel, inputs)
@@ -47,9 +45,9 @@ def measured(
     counts, printed = layer.counts(channel), schedule.printed_counts()
     found: dict[str, Any] = {"layer": figures, "schedule": counts}
     # On a model the layer sends no symbols, so the loop cannot measure this as it does on a bench.
-    if isinstance(channel, FadingChannel) and channel.noise_power > 0:
+    if fading and fading.noise_power > 0:
         power = float(ends.received_power(response, moments))
-        found["received_snr_db"] = decibels(power / channel.noise_power)
+        found["received_snr_db"] = decibels(power / fading.noise_power)
     tables: dict[str, list[tuple[str, ...]]] = {
         "The layer in the air": [
             (name.removesuffix("_db").replace("_", " "), f"{value:.1f} dB")

@@ -1,7 +1,6 @@
 """The diffractive network as a system: a beacon, a stack, and one detector for each class."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,12 +8,9 @@ import torch
 from pydantic import Field, NonNegativeInt
 from torch import Tensor, nn
 
-from hil.calibration.fading import FadingSettings
 from hil.calibration.stack import InputState
 from hil.calibration.states import States
-from hil.channels.bench import BenchChannel
-from hil.channels.models import FadingChannel
-from hil.channels.seam import Channel, Knows, beneath
+from hil.channels.seam import Channel, Fades, Knows, Measures, capability
 from hil.common.errors import InputError, unknown
 from hil.common.layout import Layout
 from hil.common.settings import Settings
@@ -23,8 +19,8 @@ from hil.data.sets import Task
 from hil.layers.surfaces import SurfaceWeights
 from hil.report.exhibits import Findings
 from hil.systems.diffractive.detectors import Readings
-from hil.systems.diffractive.writing import Modulation, Pen, Picture
-from hil.systems.idle import refuse_idle
+from hil.systems.diffractive.writing import Modulation, Picture, ShadeTable
+from hil.training.capabilities import IdleRule, Traffic
 from hil.training.system import System
 from hil.training.tally import Tally
 
@@ -48,15 +44,15 @@ class DiffractiveSettings(Settings):
 class _Layers(SurfaceWeights):
     """Every cell but those of the input layer, which shows a blank picture until written on."""
 
-    def __init__(self, layout: Layout, continuous: bool, name: str, pen: Pen) -> None:
+    def __init__(self, layout: Layout, continuous: bool, name: str, shades: ShadeTable) -> None:
         super().__init__(layout, continuous=continuous)
-        self._name, self.pen = name, pen
+        self._name, self.shades = name, shades
 
     def forward(self, pictures: Tensor | None = None) -> States:
         """The states that show `pictures` `[n, rows, cols]`."""
         states = dict(super().forward())
         held = states[self._name]
-        first = self.pen(0.0 * self.pen.starts[None] if pictures is None else pictures)
+        first = self.shades(0.0 * self.shades.starts[None] if pictures is None else pictures)
         states[self._name] = InputState(
             _joined(first.response, held.response),
             None if first.codes is None or held.codes is None else _joined(first.codes, held.codes),
@@ -77,8 +73,6 @@ class Diffractive(System):
     Settings = DiffractiveSettings
     controls = ("digital", "uncalibrated", "scrambled")
     sends_symbols = False
-    one_use_a_sample = True
-    wired = False
     in_the_air = "every weight and every sum, from the input layer to the detectors"
     in_software = (
         "fitting each sample to the input layer, reading each detector's power and picking the "
@@ -89,12 +83,12 @@ class Diffractive(System):
         self, settings: DiffractiveSettings, layout: Layout, task: Task, continuous: bool = False
     ) -> None:
         super().__init__(settings, layout, task)
-        self.remember_data(task)
+        task.require_classes()
         name = _input_surface(settings, layout)
         spec = layout.surfaces[name]
         self.picture = Picture(spec, task.train, settings.margin)
-        pen = Pen(spec, settings.input, settings.phase_range_deg, continuous)
-        self.layers = _Layers(layout, continuous, name, pen)
+        shades = ShadeTable(spec, settings.input, settings.phase_range_deg, continuous)
+        self.layers = _Layers(layout, continuous, name, shades)
         self._detectors = _detectors(settings, layout, len(task.classes))
         self._step = max(1, _CELLS_AT_ONCE // (spec.layers * spec.cells))
         self.free: nn.Parameter | None = None
@@ -102,23 +96,29 @@ class Diffractive(System):
         self._noise_power = 0.0
         self._measured_snr_db: float | None = None
         self._moved_db: float | None = None
-        self._readings: Readings | None = None
+        self._main = True
 
-    def require(self, fading: FadingSettings | None, folder: Path) -> None:
-        idle = self.settings.input != "phase"
-        refuse_idle(self.settings, [(("phase_range_deg",), idle, "input = 'phase'")])
+    @classmethod
+    def variant(
+        cls, name: str, settings: DiffractiveSettings, layout: Layout, task: Task, continuous: bool
+    ) -> System:
+        """The digital network is any complex affine map from the input layer to the detectors."""
+        network = cls(settings, layout, task, continuous)
+        network._main = False
+        if name == "digital":
+            cells = network.layers.shades.starts.numel()
+            network.free = nn.Parameter(torch.randn(cells + 1, len(task.classes), 2) * cells**-0.5)
+            network.layers.requires_grad_(False)
+        return network
 
-    def become(self, baseline: str) -> None:
-        """The digital figure: any complex affine map from the input layer to the detectors."""
-        cells = self.layers.pen.starts.numel()
-        self.free = nn.Parameter(torch.randn(cells + 1, len(self.classes), 2) * cells**-0.5)
-        self.layers.requires_grad_(False)
+    def idle_rules(self, on_a_bench: bool) -> list[IdleRule]:
+        return [(("phase_range_deg",), self.settings.input != "phase", "input = 'phase'")]
 
     def forward(self, inputs: Tensor, channel: Channel) -> Tensor:
         pictures = self.picture(inputs)
         if self.free is not None:
             # With the background in the constant, descent is far better conditioned.
-            written, blank = (self.layers.pen(p).response for p in (pictures, 0 * pictures[:1]))
+            written, blank = (self.layers.shades(p).response for p in (pictures, 0 * pictures[:1]))
             weights = torch.view_as_complex(self.free)
             return _power((written - blank).flatten(1) @ weights[1:] + weights[0])
         pieces = [self._fields(self.layers(some), channel) for some in pictures.split(self._step)]
@@ -126,8 +126,8 @@ class Diffractive(System):
 
     def _fields(self, states: States, channel: Channel) -> Tensor:
         """What the beacon gives at each port, `[n, tones, rx]`."""
-        layout, port, air = self.layout, self.settings.beacon_port, beneath(channel)
-        if isinstance(air, BenchChannel):
+        layout, port, air = self.layout, self.settings.beacon_port, capability(channel, Measures)
+        if air:
             # The sounding itself is the beacon. The anchor's gains would equalise the detectors.
             assert isinstance(channel, Knows)
             fields = channel.response(states)
@@ -147,33 +147,29 @@ class Diffractive(System):
     def tally(self) -> Tally:
         return Readings(self.classes)
 
-    def meet(self, channel: Channel) -> None:
+    def before_test(self, channel: Channel) -> None:
         """Note the noise and the ports' gains, for the report alone."""
-        if isinstance(channel, FadingChannel):
-            self._noise_power = channel.noise_power
-        elif isinstance(channel, BenchChannel):
-            gains = np.abs(channel.anchor.rx) ** 2
-            self._noise_power = channel.noise_power * float(gains.mean())
+        if fading := capability(channel, Fades):
+            self._noise_power = fading.noise_power
+        elif bench := capability(channel, Measures):
+            gains = np.abs(bench.anchor.rx) ** 2
+            self._noise_power = bench.noise_power * float(gains.mean())
             self._moved_db = float(np.ptp(10 * np.log10(gains.mean(0)[self._detectors])))
-            if self.figure == "over_the_air":
+            if self._main:
                 self._measured_snr_db = self._measure_snr_db(channel)
 
     @torch.no_grad()
     def _measure_snr_db(self, channel: Channel) -> float | None:
         """The detectors' power over that by which two readings of one picture differ."""
-        states = self.layers(self.picture(self._examples.to(self.layers.pen.starts.device)))
+        states = self.layers(self.picture(self._examples.to(self.layers.shades.starts.device)))
         first, again = (self._fields(states, channel)[..., self._detectors].abs() for _ in range(2))
         # A magnitude shows half of the residual's power, and a difference doubles that.
         residual, power = float((first - again).square().mean()), float((first * again).mean())
         return decibels(power / residual - 1) if 0 < residual < power else None
 
-    def note(self, metrics: dict[str, Any], name: str, tally: Tally, draws: int) -> None:
-        if name == "over_the_air" and isinstance(tally, Readings):
-            self._readings = tally
-
-    def findings(self, systems: Mapping[str, System]) -> Findings:
-        readings, pen, notes = self._readings, self.layers.pen, []
-        assert readings is not None
+    def findings(self, systems: Mapping[str, System], tally: Tally) -> Findings:
+        readings, shades, notes = tally, self.layers.shades, []
+        assert isinstance(readings, Readings)
         figures: dict[str, Any] = {"right_detector_share": readings.share}
         if (snr_db := readings.snr_db(self._noise_power)) is not None:
             on_a_bench = self._moved_db is not None
@@ -182,7 +178,7 @@ class Diffractive(System):
             figures["received_snr_db"] = self._measured_snr_db
         rows = [
             ("input", self.picture.description),
-            ("written by", f"{self.settings.input}, in {pen.shades} shades"),
+            ("written by", f"{self.settings.input}, in {shades.count} shades"),
             ("detectors", "receive ports " + ", ".join(map(str, self._detectors))),
             ("right detector's share of the power", f"{readings.share:.1%}"),
         ]
@@ -196,8 +192,8 @@ class Diffractive(System):
                 )
         return Findings(figures, {"Diffractive network": rows}, [readings.chart()], notes)
 
-    def traffic(self, samples: int) -> tuple[int, int]:
-        return samples, 0
+    def traffic(self, samples: int) -> Traffic:
+        return Traffic(samples, 0)
 
 
 def _power(fields: Tensor) -> Tensor:

@@ -79,7 +79,7 @@ class Picture(nn.Module):
         return ", ".join([*steps, f"{'resized to' if resized else 'on'} {cells}"])
 
 
-class Pen(nn.Module):
+class ShadeTable(nn.Module):
     """Shades as cell states, from a fixed list for each colour of a checkerboard."""
 
     responses: Tensor  # [2, SHADES]
@@ -105,7 +105,7 @@ class Pen(nn.Module):
                     + (", or widen model.phase_range_deg" if modulation == "phase" else "")
                 )
             responses = table[codes]
-        self.shades = np.unique(responses, axis=1).shape[1]
+        self.count = np.unique(responses, axis=1).shape[1]
         for name, value in (
             ("responses", responses.astype(np.complex64)),
             ("codes", codes),

@@ -48,7 +48,7 @@ def findings(surveys: Surveys, length: int, timing: Timing) -> Findings:
     figures: dict[str, Any] = {
         "packet_length": length,
         "views": views,
-        "patterns": uplink.aim.name,
+        "patterns": uplink.patterns.name,
         "air_time_ms": times_ms | {"total": uplink.budget.latency_ms(length, views)},
         "sensor_snr_db": {name: survey.uplink.snr_db.tolist() for name, survey in surveys.items()},
         "rules": rules,
@@ -224,7 +224,7 @@ def _notes(surveys: Surveys, length: int, timing: Timing) -> Iterator[str]:
             "the deadline. A packet's gain and phase come from its own pilots."
         )
         if (
-            uplink.aim.name == "each"
+            uplink.patterns.name == "each"
             and timing.switch_s
             and uplink.budget.switch_s < timing.switch_s
         ):

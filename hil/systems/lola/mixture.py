@@ -57,11 +57,11 @@ class LolaMixture(Lola):
         self._noise: list[np.ndarray] = []
 
     @classmethod
-    def load_task(cls, settings: DataSettings, data_dir: str | Path | None) -> Task:
+    def make_task(cls, settings: DataSettings, data_dir: str | Path | None) -> Task:
         """There is no data set: a sample is a round's number."""
         if (rounds := settings.test_samples or _TEST_ROUNDS) > 2**23:
             raise InputError(f"data.test_samples is at most {2**23:,} rounds")
-        return Task(*numbered(torch.zeros(1), torch.arange(rounds)))
+        return Task(*numbered(torch.zeros(1), torch.arange(rounds)), generated=True)
 
     @cached_property
     def table(self) -> np.ndarray:
@@ -81,9 +81,9 @@ class LolaMixture(Lola):
     def tally(self) -> Tally:
         return _InTurn(self.classes)
 
-    def findings(self, systems: Mapping[str, System]) -> Findings:
+    def findings(self, systems: Mapping[str, System], tally: Tally) -> Findings:
         """Add the bound and its approximations, for the paper's figures 3 to 7."""
-        found, survey = super().findings(systems), self._surveys["focused"]
+        found, survey = super().findings(systems, tally), self._surveys["focused"]
         rounds, surrogate, mode = survey.rounds, survey.surrogate, self.settings.mode
         table = accuracy_bound(len(self.classes), self.least_gain, self.most_views)
 

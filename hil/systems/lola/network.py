@@ -55,14 +55,14 @@ class LolaNetwork(Lola):
         self.register_buffer("lookup", torch.zeros(1 + self.most_views, dtype=torch.float64))
 
     @classmethod
-    def load_task(cls, settings: DataSettings, data_dir: str | Path | None) -> Task:
+    def make_task(cls, settings: DataSettings, data_dir: str | Path | None) -> Task:
         images = load_task(settings, data_dir)
         if not images.classes:
             raise InputError("views are samples of one class, so the data needs classes")
         splits = numbered(images.train.targets, images.test.targets)
         return ViewTask(*splits, images.classes, images.fingerprint, images=images)
 
-    def preload(self, locate: Callable[[str], Path]) -> None:
+    def load_pretrained(self, locate: Callable[[str], Path]) -> None:
         settings = self.settings
         if isinstance(self.sensor, Vgg16) and (settings.weights_file or settings.weights_hub):
             self.sensor.load(settings.weights_hub or locate(str(settings.weights_file)))
@@ -94,7 +94,7 @@ class LolaNetwork(Lola):
         return nn.functional.cross_entropy(self.server(values), labels, reduction="none")
 
     @torch.no_grad()
-    def settle(self, channel: Channel) -> None:
+    def after_training(self, channel: Channel) -> None:
         """Fill the lookup table of section V-C, from training images."""
         self.eval()
         train, rng = self._images.train, stream(self.seed, "lookup table")

@@ -13,8 +13,8 @@ from hil.link.frame import PREAMBLE_SAMPLES
 from hil.link.grid import Grid
 from hil.planning.budget import Budget, exact
 from hil.planning.settings import MixtureSettings, RoundSettings
-from hil.systems import idle
 from hil.systems.networks import NetworkSettings
+from hil.training.capabilities import IdleRule
 
 Rule = Literal["measured", "theory_best", "surrogate", "urllc", "shannon"]
 RULES: tuple[Rule, ...] = get_args(Rule)
@@ -61,7 +61,7 @@ class LolaSettings(RoundSettings):
             raise InputError(f"a {self.code} packet needs pilots, to be received by")
         return self
 
-    def idle_rules(self, sensors: int) -> list[idle.Rule]:
+    def idle_rules(self, sensors: int) -> list[IdleRule]:
         """For a channel on which so many `sensors` have a transmit port of their own."""
         apart = "two or more sensors, each with a transmit port and a slot of its own"
         return [
@@ -104,7 +104,7 @@ class LolaNetworkSettings(NetworkSettings, LolaSettings):
     weights_hub: str | None = None  # VGG16's, from a repository of the Hugging Face hub
     weights_file: PathText | None = None  # or from a .safetensors file
 
-    def idle_rules(self, sensors: int) -> list[idle.Rule]:
+    def idle_rules(self, sensors: int) -> list[IdleRule]:
         return [*super().idle_rules(sensors), *self.idle_network_rules()]
 
     @field_validator("encoder", "decoder")

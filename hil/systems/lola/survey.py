@@ -66,7 +66,9 @@ class Survey:
             sorted({*self.lengths, *filter(self.rounds.views, self.chosen.values())}),
             0,
         )
-        with progress(f"Measuring packet errors ({self.uplink.aim.name})", len(lengths)) as tick:
+        with progress(
+            f"Measuring packet errors ({self.uplink.patterns.name})", len(lengths)
+        ) as tick:
             for length in lengths:
                 if clean < _CLEAN_LENGTHS:
                     self.errors[length] = self._count(channel, length)
@@ -84,7 +86,7 @@ class Survey:
         total = min(self.uplink.settings.trial_rounds, len(labels))
         running, done = sorted({*kept, *self.lengths * brute_force}), 0
         self.right = {length: np.zeros(0, bool) for length in running}
-        with progress(f"Trying lengths ({self.uplink.aim.name})", len(_stages(total))) as tick:
+        with progress(f"Trying lengths ({self.uplink.patterns.name})", len(_stages(total))) as tick:
             for end in _stages(total):
                 numbers, done = np.arange(done, end), end
                 for length in running:
@@ -141,9 +143,9 @@ class Survey:
 
     def _count(self, channel: Channel, length: int) -> Errors:
         uplink, settings = self.uplink, self.uplink.settings
-        rng, places = stream(self.rounds.scene.seed, "packets", length), uplink.aim.choice.size
+        rng, places = stream(self.rounds.scene.seed, "packets", length), uplink.patterns.choice.size
         wanted, step = math.ceil(settings.packets / places), math.ceil(_FIRST_PACKETS / places)
-        lost, each, undetected = np.zeros(uplink.aim.choice.shape, int), 0, 0
+        lost, each, undetected = np.zeros(uplink.patterns.choice.shape, int), 0, 0
         while step := min(step, wanted - each):
             shape = (step * uplink.cases, uplink.sensors)
             levels = rng.integers(2**settings.bits, size=(*shape, settings.features))

@@ -10,11 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from hil.bench import Bench
 from hil.calibration.fading import FadingSettings
 from hil.calibration.states import States
-from hil.channels.bench import BenchChannel
-from hil.channels.models import TwinChannel
-from hil.channels.seam import Channel, Knows, beneath
+from hil.channels.seam import Channel, Forecasts, Knows, Measures, beneath, capability
 from hil.common.errors import InputError, RunError
 from hil.common.layout import Layout, take
 from hil.common.seeds import stream
@@ -22,15 +21,16 @@ from hil.data.sets import Split, Task
 from hil.layers.surfaces import SurfaceWeights
 from hil.planning.budget import Budget, exact
 from hil.report.exhibits import Findings
-from hil.systems.idle import refuse_idle
 from hil.systems.lola import exhibits
 from hil.systems.lola.codes import PacketCode
 from hil.systems.lola.rounds import Rounds, Scene
 from hil.systems.lola.settings import LolaSettings
 from hil.systems.lola.survey import Survey
-from hil.systems.lola.uplink import Aim, Stopwatch, Uplink, lengths_of
+from hil.systems.lola.uplink import PatternPlan, Stopwatch, Uplink, lengths_of
+from hil.training import gradient, trainers
+from hil.training.capabilities import IdleRule, Traffic
 from hil.training.settings import TrainingSettings
-from hil.training.system import System
+from hil.training.system import MAIN, System
 from hil.training.tally import Accuracy, Tally
 
 _FOCUS_RATE = 0.2
@@ -57,7 +57,6 @@ class Lola(System):
         self, settings: LolaSettings, layout: Layout, task: Task, continuous: bool = False
     ) -> None:
         super().__init__(settings, layout, task)
-        self.remember_data(task)
         self.seed, self._test_rounds = torch.initial_seed(), len(task.test)
         self.budget = settings.budget_on(layout)
         self.code = None if settings.code == "ideal" else PacketCode(settings)
@@ -68,7 +67,7 @@ class Lola(System):
         self.sensors = min(layout.tx, self.budget.slots(self.most_views))
         apart = self.sensors > 1 and settings.patterns != "shared"
         self.states = SurfaceWeights(layout, 1 + apart * self.sensors, continuous)
-        self.host = Stopwatch()
+        self.host, self._main = Stopwatch(), True
         self._surveys: dict[str, Survey] = {}
         self._switch_s: Fraction | None = None
         self._rounds_sent, self._bench_s = 0, 0.0
@@ -78,13 +77,24 @@ class Lola(System):
         """The test set's packet length."""
         return self._length(self._surveys["focused"])
 
-    def require(self, fading: FadingSettings | None, folder: Path) -> None:
+    @classmethod
+    def variant(
+        cls, name: str, settings: LolaSettings, layout: Layout, task: Task, continuous: bool
+    ) -> System:
+        """A control plans its own packets, but does not try every rule's length."""
+        control = cls(settings, layout, task, continuous)
+        control._main = False
+        return control
+
+    def idle_rules(self, on_a_bench: bool) -> list[IdleRule]:
+        return self.settings.idle_rules(self.sensors)
+
+    def check_channel(self, fading: FadingSettings | None, folder: Path) -> None:
         if self.settings.power_limit_db is not None and (not fading or fading.fresh):
             raise InputError(
                 "model.power_limit_db is for the steady channel that inversion leaves; here the "
                 "sensors send at one power, and invert nothing"
             )
-        refuse_idle(self.settings, self.settings.idle_rules(self.sensors))
         if fading:
             return
         if not self.code:
@@ -94,10 +104,8 @@ class Lola(System):
                 "on a bench, sample_rate_hz and link.tones set the rate; drop model.bandwidth_khz"
             )
 
-    def prepare(self, channel: Channel) -> None:
+    def before_training(self, channel: Channel) -> None:
         """Focus in steps of their own, so that the pattern does not depend on the data's size."""
-        from hil.training import gradient, trainers  # they import the systems
-
         if not all(parameter.requires_grad for parameter in self.states.parameters()):
             return
         exact, one = gradient.backpropagation(self, channel), -torch.ones(1)
@@ -114,19 +122,21 @@ class Lola(System):
         air = beneath(channel)
         if inputs[0] < 0:
             # The networks never meet the air, so steps on a bench or on the codes only focus.
-            if self.training and not isinstance(air, BenchChannel):
+            if self.training and not capability(air, Measures):
                 return self.network_loss(-1 - inputs.long())
             return self._focus_loss(channel).expand(len(inputs))
-        if isinstance(air, TwinChannel):
+        if capability(air, Forecasts):
             survey = self._forecast = self._best(self._focused(air))
         else:
             survey = self._surveys["focused"]
         rounds, uplink = survey.rounds, survey.uplink
         if any(
-            not s.response.equal(uplink.aim.states[n].response) for n, s in self.states().items()
+            not s.response.equal(uplink.patterns.states[n].response)
+            for n, s in self.states().items()
         ):
-            aim = replace(uplink.aim, states=self._held())  # scrambled: the receiver sounds again
-            rounds = self._survey(aim, uplink.budget, air).rounds
+            # The surface was scrambled, so the receiver sounds again.
+            patterns = replace(uplink.patterns, states=self._held())
+            rounds = self._survey(patterns, uplink.budget, air).rounds
         started_s = _bench_time_s(air)
         decided = rounds.decide(channel, inputs.long().cpu().numpy(), self._length(survey))
         if survey is self._surveys.get("focused"):
@@ -142,14 +152,14 @@ class Lola(System):
         return outputs.mean()
 
     @torch.no_grad()
-    def meet(self, channel: Channel) -> None:
+    def before_test(self, channel: Channel) -> None:
         settings, air = self.settings, beneath(channel)
-        if isinstance(air, BenchChannel):
-            self._switch_s = _switching_time_s(air)
-        aims, main = self._focused(air), self.figure == "over_the_air"
-        for survey in aims if main or settings.packet_length == "measured" else ():
+        if bench := capability(air, Measures):
+            self._switch_s = _switching_time_s(bench.bench)
+        surveys, main = self._focused(air), self._main
+        for survey in surveys if main or settings.packet_length == "measured" else ():
             survey.measure(air)
-        focused = self._best(aims)
+        focused = self._best(surveys)
         self._surveys = {"focused": focused}
         if main and settings.trial_rounds:
             focused.race(air, settings.brute_force)
@@ -160,31 +170,31 @@ class Lola(System):
         focused.uplink.host.clear()
         self._rounds_sent, self._bench_s = 0, 0.0
 
-    def note(self, metrics: dict[str, Any], name: str, tally: Tally, draws: int) -> None:
+    def extra_metrics(self, name: str, tally: Tally, draws: int) -> dict[str, Any]:
         assert isinstance(tally, Accuracy)
         # Only the system knows which images its rounds share.
         survey = self._forecast if name == "on_the_twin" else self._surveys["focused"]
-        right = tally.right.by_draw(draws)
-        metrics["intervals"][name] = survey.rounds.interval(right, self._length(survey))
-        if name == "over_the_air":
-            for rule, score in exhibits.compared(self._surveys, self.length).items():
-                metrics["accuracy"][rule] = score["accuracy"]
-                metrics["intervals"][rule] = score["interval"]
+        interval = survey.rounds.interval(tally.right.by_draw(draws), self._length(survey))
+        rules = exhibits.compared(self._surveys, self.length) if name == MAIN else {}
+        return {
+            "accuracy": {rule: score["accuracy"] for rule, score in rules.items()},
+            "intervals": {name: interval} | {rule: s["interval"] for rule, s in rules.items()},
+        }
 
-    def findings(self, systems: Mapping[str, System]) -> Findings:
+    def findings(self, systems: Mapping[str, System], tally: Tally) -> Findings:
         host_s = self._surveys["focused"].uplink.host
         spent = {part: seconds / max(self._rounds_sent, 1) for part, seconds in host_s.items()}
         bench_s = self._bench_s / max(self._rounds_sent, 1)
         timing = exhibits.Timing({**self.host, **spent}, bench_s, self._switch_s)
         return exhibits.findings(self._surveys, self.length, timing)
 
-    def traffic(self, samples: int) -> tuple[int, int]:
+    def traffic(self, samples: int) -> Traffic:
         """A round fills the deadline. The survey is shared out over the test rounds."""
         settings, budget = self.settings, self.budget
         trials = min(settings.trial_rounds, self._test_rounds) * (_TYPICAL_TRIALS + 4)
         packets = settings.packets * len(lengths_of(budget, self.code)) / 8
         symbols = (budget.longest() + budget.pilots) / budget.tones
-        return 1, round(samples * symbols * (1 + (trials + packets) / self._test_rounds))
+        return Traffic(1, round(samples * symbols * (1 + (trials + packets) / self._test_rounds)))
 
     def _checked_lengths(self) -> int:
         """Refuse a deadline or a length that cannot work, and give the most views that fit."""
@@ -219,8 +229,8 @@ class Lola(System):
             for name, state in self.states().items()
         }
 
-    def _best(self, aims: list[Survey]) -> Survey:
-        return max(aims, key=lambda survey: survey.planned(self._length(survey)))
+    def _best(self, surveys: list[Survey]) -> Survey:
+        return max(surveys, key=lambda survey: survey.planned(self._length(survey)))
 
     def _focused(self, air: Channel) -> list[Survey]:
         """One pattern for all sensors and, if a slot has time to switch, one for each."""
@@ -230,12 +240,16 @@ class Lola(System):
             switch_s = exact(settings.switch_ms) / 1000
         forced = settings.patterns == "each" and self.states.count > 1
         if not forced:
-            surveys.append(self._survey(Aim("shared", self._held(), 0 * ports), self.budget, air))
+            surveys.append(
+                self._survey(PatternPlan("shared", self._held(), 0 * ports), self.budget, air)
+            )
         if forced or (self.states.count > 1 and switch_s is not None):
             budget = replace(self.budget, switch_s=switch_s or Fraction())
             lengths, asked = lengths_of(budget, self.code), settings.packet_length
             if asked in lengths if isinstance(asked, int) else lengths:
-                surveys.append(self._survey(Aim("each", self._held(), 1 + ports), budget, air))
+                surveys.append(
+                    self._survey(PatternPlan("each", self._held(), 1 + ports), budget, air)
+                )
             elif forced:
                 raise RunError(
                     f"the surface takes {float(budget.switch_s) * 1e3:.3g} ms to switch, which "
@@ -243,28 +257,30 @@ class Lola(System):
                 )
         return surveys
 
-    def _survey(self, aim: Aim, budget: Budget, air: Channel) -> Survey:
-        uplink = Uplink(self.settings, budget, self.code, aim, air)
-        return Survey(Rounds(cast(Scene, self), uplink), thorough=aim.name != "unfocused")
+    def _survey(self, patterns: PatternPlan, budget: Budget, air: Channel) -> Survey:
+        uplink = Uplink(self.settings, budget, self.code, patterns, air)
+        return Survey(Rounds(cast(Scene, self), uplink), thorough=patterns.name != "unfocused")
 
     def _unfocused(self, air: Channel) -> Survey:
         count = self.settings.unfocused_patterns
         with torch.random.fork_rng(devices=[]):
             weights = SurfaceWeights(self.layout, count, self.states.continuous)
         weights.to(next(self.parameters()).device).scramble(stream(self.seed, "unfocused"))
-        aim = Aim("unfocused", weights(), np.arange(count)[:, None].repeat(self.sensors, 1))
-        return self._survey(aim, self.budget, air)
+        patterns = PatternPlan(
+            "unfocused", weights(), np.arange(count)[:, None].repeat(self.sensors, 1)
+        )
+        return self._survey(patterns, self.budget, air)
 
 
 def _bench_time_s(air: Channel) -> float:
-    return air.bench.elapsed_s if isinstance(air, BenchChannel) else 0.0
+    return measuring.bench.elapsed_s if (measuring := capability(air, Measures)) else 0.0
 
 
-def _switching_time_s(air: BenchChannel) -> Fraction:
+def _switching_time_s(bench: Bench) -> Fraction:
     """The median time to write a new pattern and let it settle, to a tenth of a microsecond."""
-    patterns, times_s = air.layout.random_codes(_TIMED_WRITES, stream(0, "switching")), []
+    patterns, times_s = bench.layout.random_codes(_TIMED_WRITES, stream(0, "switching")), []
     for index in range(_TIMED_WRITES):
-        started_s, writes = air.bench.elapsed_s, air.bench.writes
-        air.bench.write(take(patterns, index))
-        times_s += [air.bench.elapsed_s - started_s] * (air.bench.writes - writes)
+        started_s, writes = bench.elapsed_s, bench.writes
+        bench.write(take(patterns, index))
+        times_s += [bench.elapsed_s - started_s] * (bench.writes - writes)
     return exact(round(float(np.median(times_s)), 7))

@@ -12,8 +12,16 @@ import torch
 from torch import Tensor
 
 from hil.calibration.states import States, SurfaceState
-from hil.channels.models import FadingChannel, TwinChannel
-from hil.channels.seam import Channel, Knows, Noisy, beneath, symbol_power
+from hil.channels.seam import (
+    Channel,
+    Fades,
+    Forecasts,
+    Knows,
+    Noisy,
+    beneath,
+    capability,
+    symbol_power,
+)
 from hil.common.seeds import stream
 from hil.link.reading import FrameError
 from hil.planning.budget import Budget
@@ -44,7 +52,7 @@ class Stopwatch(Counter[str]):
 
 
 @dataclass(frozen=True)
-class Aim:
+class PatternPlan:
     """Which of `states` the surfaces hold: `choice` is `[cases, sensors]`.
 
     Rounds take the cases in turn. Slots take the sensors, which are the transmit ports, in turn.
@@ -63,7 +71,7 @@ class Aim:
 
 
 class Uplink:
-    """`aim` on a channel that has been sounded under it. Without a `code`, losses are drawn."""
+    """`patterns` on a channel that was sounded under them. Without a `code`, losses are drawn."""
 
     _noise_power: float
 
@@ -72,16 +80,16 @@ class Uplink:
         settings: LolaSettings,
         budget: Budget,
         code: PacketCode | None,
-        aim: Aim,
+        patterns: PatternPlan,
         channel: Channel,
     ) -> None:
-        self.settings, self.budget, self.aim = settings, budget, aim
+        self.settings, self.budget, self.patterns = settings, budget, patterns
         self.lengths = lengths_of(budget, code)
-        self.code = None if isinstance(channel, TwinChannel) else code  # a twin only forecasts
-        self.cases, self.sensors = aim.choice.shape
+        self.code = None if capability(channel, Forecasts) else code  # a twin only forecasts
+        self.cases, self.sensors = patterns.choice.shape
         self.host = Stopwatch()
         self._layout, self._amplitude = channel.layout, 10 ** (settings.power_db / 20)
-        self._device = next(iter(aim.states.values())).response.device
+        self._device = next(iter(patterns.states.values())).response.device
         self._pilots = 1j ** torch.from_numpy(stream(0, "pilots").integers(4, size=settings.pilots))
         self._sound(beneath(channel))
 
@@ -131,9 +139,11 @@ class Uplink:
 
     def _sound(self, air: Channel) -> None:
         assert isinstance(air, Knows)
-        used, places = np.unique(self.aim.choice, return_inverse=True)
-        copies = _FADES if isinstance(air, FadingChannel) else 1
-        heard = torch.stack([air.response(self.aim.state(index, copies)) for index in used]).cpu()
+        used, places = np.unique(self.patterns.choice, return_inverse=True)
+        copies = _FADES if capability(air, Fades) else 1
+        heard = torch.stack(
+            [air.response(self.patterns.state(index, copies)) for index in used]
+        ).cpu()
         if (heard == heard[:, :1]).all():
             heard = heard[:, :1]
         # [cases, sensors, fades, tones, rx]
@@ -143,8 +153,8 @@ class Uplink:
             self._noise_power = float(air.noise(sent).mean())
         else:
             shape = (1, -(-_SILENT_USES // air.layout.tones), air.layout.tones, air.layout.tx)
-            loudest = int(self.aim.choice.flat[int(heard.abs().sum((2, 3, 4)).argmax())])
-            silence = air(self.aim.state(loudest), torch.zeros(shape, dtype=torch.complex64))
+            loudest = int(self.patterns.choice.flat[int(heard.abs().sum((2, 3, 4)).argmax())])
+            silence = air(self.patterns.state(loudest), torch.zeros(shape, dtype=torch.complex64))
             self._noise_power = float(silence.abs().square().mean())
         by_tone = heard.abs().double().square().sum(4).numpy() * self._amplitude**2
         snr = np.expm1(np.log1p(by_tone / max(self._noise_power, _TINY)).mean(3))
@@ -159,7 +169,7 @@ class Uplink:
         tones, rx, tx = self._layout.shape
         slots = torch.cat([self._pilots.to(symbols).expand(len(symbols), -1), symbols], 1)
         received = torch.zeros((*slots.shape, rx), dtype=slots.dtype)
-        reached, states = np.ones(len(slots), bool), self.aim.choice[cases, sensors]
+        reached, states = np.ones(len(slots), bool), self.patterns.choice[cases, sensors]
         for index in np.unique(states):
             own = np.flatnonzero(states == index)
             pieces = math.ceil(len(own) * slots.shape[1] * max(tx, rx) / _VALUES_AT_ONCE)
@@ -169,10 +179,10 @@ class Uplink:
                 # A short batch of QAM can pass the power limit by chance.
                 sent /= symbol_power(sent).mean().clamp_min(1).sqrt()
                 try:
-                    arrived = channel(self.aim.state(index), sent.to(self._device))
+                    arrived = channel(self.patterns.state(index), sent.to(self._device))
                     received[rows] = arrived.flatten(1, 2).cpu()
                 except FrameError as error:
-                    if not (error.faint and self.aim.name == "unfocused"):  # it may be a null
+                    if not (error.faint and self.patterns.name == "unfocused"):  # it may be a null
                         raise
                     reached[rows] = False
         return received, reached

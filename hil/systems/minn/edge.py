@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from hil.calibration.states import States
-from hil.channels.models import FadingChannel, one_fade
-from hil.channels.seam import Channel, beneath
+from hil.channels.models import one_fade
+from hil.channels.seam import Channel, Fades, capability
 from hil.common.layout import Layout
 from hil.data.sets import Task
 from hil.systems.minn.settings import MinnSettings
@@ -28,13 +28,11 @@ class EdgeSystem(System):
         super().__init__(settings, layout, task)
         self.examples = task.train.batch(slice(_EXAMPLES), "cpu")[0]
         self.further_loss: Tensor | float = 0.0  # of the last batch
-        self.uses_surfaces = settings.surface != "none"
-        self.remember_data(task)
 
     def forward(self, inputs: Tensor, channel: Channel) -> Tensor:
         # In a test each sample has its own fade, as the intervals assume.
         run = self.settings.samples_per_fade if self.training else 1
-        if not (self.holds_fades and isinstance(beneath(channel), FadingChannel)):
+        if not (self.holds_fades and capability(channel, Fades)):
             return self.answer(inputs, channel, Blocks(len(inputs), run))
         answers = []
         for some in [inputs] if self.training else inputs.split(_FADES_AT_ONCE):

@@ -4,9 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from hil.channels.bench import BenchChannel
 from hil.channels.knowledge import Knowledge
-from hil.channels.seam import Channel, beneath
 from hil.common.layout import Layout
 from hil.report.exhibits import Chart, Findings, Line
 from hil.sounding.cascade import CHECKS
@@ -16,10 +14,6 @@ from hil.systems.minn.power import LearnedPower
 from hil.systems.minn.rivals import RIVALS
 from hil.systems.minn.settings import MinnSettings
 from hil.training.system import System
-
-
-def is_bench(channel: Channel) -> bool:
-    return isinstance(beneath(channel), BenchChannel)
 
 
 def operations(settings: MinnSettings) -> tuple[str, str]:

@@ -107,14 +107,14 @@ class LearnedPower(nn.Module):
         return max(0.0, -total / count) if count else None
 
     @torch.no_grad()
-    def prepare(self, channel: Channel) -> None:
+    def before_training(self, channel: Channel) -> None:
         """Scale the positions by those of training."""
         if (rx_m := _positions(channel, 1)) is not None:
             self.centre_m.copy_(rx_m.mean(0))
             self.spread_m.copy_((rx_m - self.centre_m).square().mean().sqrt().clamp_min(1e-6))
 
     @torch.no_grad()
-    def settle(self, channel: Channel) -> None:
+    def after_training(self, channel: Channel) -> None:
         """Meet the limit over many positions, rather than over the last batch."""
         logits = self._logits(_positions(channel, _ROUNDS))
         self.log_mean.copy_(logits.logsumexp(0) - math.log(len(logits)))

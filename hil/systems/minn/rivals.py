@@ -5,9 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
-from hil.channels.bench import BenchChannel
 from hil.channels.models import TwinChannel
-from hil.channels.seam import Channel, Knows, beneath, model_of
+from hil.channels.seam import Channel, Knows, Measures, capability, model_of
 from hil.common.layout import Layout
 from hil.data.sets import Task
 from hil.layers.modes import Modes, capacity
@@ -33,6 +32,7 @@ class _DigitalLink(EdgeSystem):
             encoder(settings, task.train, width), *decoder_layers(settings, width, task.outputs)
         )
         self.states = SurfaceWeights(layout, continuous=continuous)
+        self.states.in_use = settings.surface != "none"
         self._power = 10 ** (settings.power_db / 10)
 
     def deliver(self, bits: Tensor, channel: Channel, blocks: Blocks) -> Tensor:
@@ -67,8 +67,8 @@ class _DigitalLink(EdgeSystem):
 
 def _noise_power(channel: Channel, power: float, device: torch.device) -> float:
     """On a bench it includes the twin's error, which stands for the radios' distortion."""
-    source = beneath(channel)
-    model = TwinChannel(source.twin) if isinstance(source, BenchChannel) else model_of(source)
+    bench = capability(channel, Measures)
+    model = TwinChannel(bench.twin) if bench else model_of(channel)
     assert model is not None
     return max(float(model.noise(torch.full((1,), power, device=device)).mean()), 1e-30)
 

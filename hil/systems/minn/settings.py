@@ -6,8 +6,8 @@ from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from hil.channels.knowledge import Kind
 from hil.common.errors import InputError
-from hil.systems.idle import Rule
 from hil.systems.networks import NetworkSettings, Width
+from hil.training.capabilities import IdleRule
 
 PAPER_GAMMA = 0.01
 
@@ -40,7 +40,7 @@ class MinnSettings(NetworkSettings):
         """Whether any part is given knowledge of the channel."""
         return self.aware != "neither" or self.surface == "controller"
 
-    def idle_rules(self, on_a_bench: bool) -> list[Rule]:
+    def idle_rules(self, on_a_bench: bool) -> list[IdleRule]:
         restores = "transmit_then_infer" in self.baselines
         digital = restores or "infer_then_transmit" in self.baselines
         return [

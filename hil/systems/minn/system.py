@@ -10,15 +10,14 @@ from torch import Tensor, nn
 from hil.calibration.fading import FadingSettings
 from hil.channels.changes import ChangedRoom
 from hil.channels.knowledge import Knowledge
-from hil.channels.models import TwinChannel, held_links
-from hil.channels.seam import Channel
+from hil.channels.models import Wire, held_links
+from hil.channels.seam import Channel, Forecasts, Measures, capability
 from hil.common.errors import InputError
 from hil.common.layout import Layout
 from hil.data.sets import Task
 from hil.layers.level import ReceiverGain, to_symbols
 from hil.layers.surfaces import SurfaceWeights
 from hil.report.exhibits import Findings
-from hil.systems.idle import refuse_idle
 from hil.systems.minn import findings
 from hil.systems.minn.edge import Blocks, EdgeSystem
 from hil.systems.minn.informed import JOINT_WIDTH, Controller, Features, Head
@@ -26,10 +25,11 @@ from hil.systems.minn.power import LearnedPower, level_db
 from hil.systems.minn.rivals import RIVALS
 from hil.systems.minn.settings import MinnSettings
 from hil.systems.networks import decoder_layers, encoder
+from hil.training.capabilities import IdleRule, Traffic
 from hil.training.system import System
-from hil.training.tally import SquaredError, Tally
+from hil.training.tally import Tally
 
-# How the figures beside the main one differ from it.
+# How the variants beside the main one differ from it.
 _CHANGES: dict[str, dict[str, Any]] = {
     "digital": {"surface": "static", "aware": "neither", "power_control": "fixed"},
     "no_surface": {"surface": "none"},
@@ -40,8 +40,6 @@ _CHANGES: dict[str, dict[str, Any]] = {
 class Minn(EdgeSystem):
     """An encoder, the surfaces and a decoder. A sample is one channel use."""
 
-    one_use_a_sample = True
-    regresses = True
     knowledge: Knowledge | None
     sender_head: Head | None
     receiver_head: Head | None
@@ -66,14 +64,15 @@ class Minn(EdgeSystem):
         learned = settings.power_control in ("penalised", "limited")
         self.power = LearnedPower(settings) if learned else None
         self.holds_fades = settings.informed or learned
-        self.holds_still = settings.surface == "static"
+        self.states.in_use = settings.surface != "none"
+        self.states.static = settings.surface == "static"
         self.in_the_air, self.in_software = findings.operations(settings)
         self._done, self.on_a_bench = 1.0, False
         if task.classes:
             counts = task.train.targets.bincount(minlength=len(task.classes)).clamp_min(1)
             self.register_buffer("log_prior", (counts / counts.sum()).log(), persistent=False)
         else:
-            self.metric, targets = "mse", task.train.targets
+            targets = task.train.targets
             self.register_buffer("target_mean", targets.mean(0))
             self.register_buffer("target_spread", targets.var(0, correction=0).mean().sqrt())
 
@@ -102,20 +101,21 @@ class Minn(EdgeSystem):
         return tuple(dict.fromkeys(settings.baselines))
 
     @classmethod
-    def build(
-        cls, settings: MinnSettings, layout: Layout, task: Task, continuous: bool, figure: str
+    def variant(
+        cls, name: str, settings: MinnSettings, layout: Layout, task: Task, continuous: bool
     ) -> System:
-        if figure in RIVALS:
-            return RIVALS[figure](settings, layout, task, continuous)
-        if figure == "fixed_surface" and settings.surface == "controller":
+        if name in RIVALS:
+            return RIVALS[name](settings, layout, task, continuous)
+        if name == "fixed_surface" and settings.surface == "controller":
             settings = settings.model_copy(update={"surface": "static"})
-        return cls(settings.model_copy(update=_CHANGES.get(figure)), layout, task, continuous)
+        if name == "digital":
+            layout = Wire(layout).layout
+        return cls(settings.model_copy(update=_CHANGES.get(name)), layout, task, continuous)
 
-    def require(self, fading: FadingSettings | None, folder: Path) -> None:
-        self._require_channel(fading, folder)
-        refuse_idle(self.settings, self.settings.idle_rules(on_a_bench=fading is None))
+    def idle_rules(self, on_a_bench: bool) -> list[IdleRule]:
+        return self.settings.idle_rules(on_a_bench)
 
-    def _require_channel(self, fading: FadingSettings | None, folder: Path) -> None:
+    def check_channel(self, fading: FadingSettings | None, folder: Path) -> None:
         settings = self.settings
         if not self.classes and (names := set(settings.baselines) & set(RIVALS)):
             raise InputError(f"the {min(names)} baseline classifies, and these targets are values")
@@ -141,7 +141,7 @@ class Minn(EdgeSystem):
             raise InputError("the channels file has no links; set model.knowledge to 'free'")
 
     def answer(self, inputs: Tensor, channel: Channel, blocks: Blocks) -> Tensor:
-        if self.training and self.settings.room_change and isinstance(channel, TwinChannel):
+        if self.training and self.settings.room_change and capability(channel, Forecasts):
             channel = ChangedRoom(channel, blocks.count, self.settings.room_change)
         links, values, states = held_links(channel), self.encoder(inputs), self.static_states()
         if self.knowledge:
@@ -183,40 +183,31 @@ class Minn(EdgeSystem):
             return super().task_loss(outputs, targets)
         return torch.square((outputs - targets) / self.target_spread).mean()
 
-    def tally(self) -> Tally:
-        return super().tally() if self.classes else SquaredError()
-
-    def note(self, metrics: dict[str, Any], name: str, tally: Tally, draws: int) -> None:
-        if isinstance(tally, SquaredError):
-            metrics.setdefault("r2", {})[name] = tally.explained
-
     def receiver_parameters(self) -> Iterator[nn.Parameter]:
         yield from self.decoder.parameters()
         yield from self.receiver_head.parameters() if self.receiver_head else ()
 
-    def pace(self, done: float) -> None:
+    def on_training_progress(self, done: float) -> None:
         self._done = done
 
-    def prepare(self, channel: Channel) -> None:
+    def before_training(self, channel: Channel) -> None:
         for part in self._sensing:
-            part.prepare(channel)
+            part.before_training(channel)
 
-    def settle(self, channel: Channel) -> None:
+    def after_training(self, channel: Channel) -> None:
         if self.power:
-            self.power.settle(channel)
+            self.power.after_training(channel)
 
-    def meet(self, channel: Channel) -> None:
+    def before_test(self, channel: Channel) -> None:
         for part in self._sensing:
             part.reset()
-        self.on_a_bench = findings.is_bench(channel)
+        self.on_a_bench = capability(channel, Measures) is not None
 
-    def probes(self, samples: int) -> float:
-        return self.knowledge.bench_probes(samples) if self.knowledge else 0.0
+    def traffic(self, samples: int) -> Traffic:
+        probes = self.knowledge.bench_probes(samples) if self.knowledge else 0.0
+        return Traffic(1 + (self.settings.surface == "none"), samples, probes)
 
-    def traffic(self, samples: int) -> tuple[int, int]:
-        return 1 + (self.settings.surface == "none"), samples
-
-    def findings(self, systems: Mapping[str, System]) -> Findings:
+    def findings(self, systems: Mapping[str, System], tally: Tally) -> Findings:
         others = {name: s for name, s in systems.items() if s is not self and name != "digital"}
         found = [
             findings.of_knowledge(self.knowledge, self.on_a_bench),

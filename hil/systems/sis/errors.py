@@ -42,6 +42,8 @@ class Count:
 class ErrorRates:
     """The symbol error rate, and the other figures of a link."""
 
+    metric = "symbol_error_rate"
+
     def __init__(self, receive: Callable[[Tensor, Tensor], Reception], fades: bool) -> None:
         self._receive = receive
         self.symbols, self.bits = Count(fades), Count(fades)

@@ -15,13 +15,13 @@ from hil.common.errors import InputError
 from hil.common.layout import Layout
 from hil.data.sets import DataSettings, Split, Task
 from hil.layers.surfaces import SurfaceWeights
-from hil.systems.idle import refuse_idle
 from hil.systems.sis import objectives
 from hil.systems.sis.detection import TINY, Reception, estimate, pilots, power
 from hil.systems.sis.errors import ErrorRates
 from hil.systems.sis.modulation import block_data, constellation
 from hil.systems.sis.settings import SisSettings
-from hil.training.system import System
+from hil.training.capabilities import IdleRule, Traffic
+from hil.training.system import MAIN, System
 from hil.training.tally import Tally
 
 MAX_BLOCKS = 2**23  # in each split, so that every block's number is exact as a float
@@ -37,9 +37,7 @@ class Sis(System):
     """One fixed state of the surfaces carries parallel streams. A sample is one block."""
 
     Settings = SisSettings
-    metric = "symbol_error_rate"
     controls = ("uncalibrated", "scrambled")
-    needs_fading = ("digital_svd",)
     points: Tensor
     pilots: Tensor
     mean_response: Tensor
@@ -91,33 +89,43 @@ class Sis(System):
         return ", ".join([*parts, f"{decisions}, with gains from {known}"])
 
     @classmethod
-    def load_task(cls, settings: DataSettings, data_dir: str | Path | None) -> Task:
+    def make_task(cls, settings: DataSettings, data_dir: str | Path | None) -> Task:
         """There is no data set: a sample is the number from which a block's symbols are drawn."""
         sizes = settings.train_samples or _TRAIN_BLOCKS, settings.test_samples or _TEST_BLOCKS
         if max(sizes) > MAX_BLOCKS:
             raise InputError(f"data: a link is trained or tested on at most {MAX_BLOCKS:,} blocks")
         train, test = torch.arange(sizes[0]) + MAX_BLOCKS, torch.arange(sizes[1])
-        return Task(Split(train, train), Split(test, test))
+        return Task(Split(train, train), Split(test, test), generated=True)
 
     @classmethod
     def baselines(cls, settings: SisSettings) -> tuple[str, ...]:
         return tuple(dict.fromkeys(settings.baselines))
 
-    def become(self, baseline: str) -> None:
-        self._baseline = baseline
-        if baseline == "svd_fit":
-            self._objective = "svd-gap"
-            return
-        (self if baseline == "digital_svd" else self.states).requires_grad_(False)
+    @classmethod
+    def variant(
+        cls, name: str, settings: SisSettings, layout: Layout, task: Task, continuous: bool
+    ) -> System | None:
+        if name not in settings.baselines:
+            return None
+        link = cls(settings, layout, task, continuous)
+        link._baseline = name
+        if name == "svd_fit":
+            link._objective = "svd-gap"
+        else:
+            (link if name == "digital_svd" else link.states).requires_grad_(False)
+        return link
 
-    def require(self, fading: FadingSettings | None, folder: Path) -> None:
-        rules = [
+    def check_channel(self, fading: FadingSettings | None, folder: Path) -> None:
+        if fading is None and "digital_svd" in self.settings.baselines:
+            raise InputError("the digital_svd baseline needs a fading model; leave it out")
+
+    def idle_rules(self, on_a_bench: bool) -> list[IdleRule]:
+        return [
             (("precoder",), self.layout.tx == 1, "two or more transmit ports"),
             (("combiner",), self.layout.rx == 1, "two or more receive ports"),
         ]
-        refuse_idle(self.settings, rules)
 
-    def prepare(self, channel: Channel) -> None:
+    def before_training(self, channel: Channel) -> None:
         if isinstance(self._objective, str) and self._objective not in objectives.BUILT_IN:
             raise InputError(f"model.objective was the {self._objective}; pass it again to train")
         if self._objective == "svd-gap":
@@ -128,12 +136,12 @@ class Sis(System):
             self._align(channel)
 
     @torch.no_grad()
-    def settle(self, channel: Channel) -> None:
+    def after_training(self, channel: Channel) -> None:
         if not self.settings.tracks:
             self.mean_response.copy_(self._sounded(self.states(), channel))
 
     @torch.no_grad()
-    def meet(self, channel: Channel) -> None:
+    def before_test(self, channel: Channel) -> None:
         """Find whether each block has a fade of its own, and leave the test's draws as they are."""
         if model := model_of(channel):
             states, start = self.states(), model.generator.get_state()
@@ -179,26 +187,32 @@ class Sis(System):
     def tally(self) -> Tally:
         return ErrorRates(self.reception, self._fades)
 
-    def note(self, metrics: dict[str, Any], name: str, tally: Tally, draws: int) -> None:
+    def extra_metrics(self, name: str, tally: Tally, draws: int) -> dict[str, Any]:
         assert isinstance(tally, ErrorRates)
-        facts = metrics.setdefault("errors", {})[name] = tally.facts(draws)
+        facts = tally.facts(draws)
         # A logarithmic plot needs the least rate that so many symbols resolve, whatever the fades.
         resolved = 1 - 0.05 ** (draws / tally.symbols.trials)
-        metrics.setdefault("ser_or_bound", {})[name] = tally.value or resolved
-        if name == "over_the_air":
-            metrics |= {"ser": tally.value, "ber": facts["ber"], "evm": facts["evm"]}
-            metrics["intervals"] |= {"ser": tally.interval(), "ber": facts["ber_interval"]}
-            metrics["model"] |= {
+        metrics = {"errors": {name: facts}, "ser_or_bound": {name: tally.value or resolved}}
+        if name != MAIN:
+            return metrics
+        return {
+            **metrics,
+            "ser": tally.value,
+            "ber": facts["ber"],
+            "evm": facts["evm"],
+            "intervals": {"ser": tally.interval(), "ber": facts["ber_interval"]},
+            "model": {
                 "modulation": self.settings.modulation,
                 "streams": self.streams,
                 "objective": objectives.name_of(self.settings.objective),
-            }
+            },
+        }
 
     def receiver_parameters(self) -> Iterator[nn.Parameter]:
         return iter([self.combiner] * self.settings.combiner)
 
-    def traffic(self, samples: int) -> tuple[int, int]:
-        return 1, samples * (len(self.pilots) + self.settings.uses)
+    def traffic(self, samples: int) -> Traffic:
+        return Traffic(1, samples * (len(self.pilots) + self.settings.uses))
 
     def _send(self, states: States, symbols: Tensor, channel: Channel) -> Tensor:
         """Unit-power `symbols` `[blocks, uses, tones, streams]`, to the detector's ports."""

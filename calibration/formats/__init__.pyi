@@ -1,0 +1,2 @@
+from .options import FileOptions as FileOptions
+from .reading import read_measurements as read_measurements
