@@ -101,7 +101,7 @@ def accuracies() -> dict[str, Any]:
     bench = two_radios(1.0)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        hil.calibrate(bench, 600, overrides={"calibration.model": "affine"}, out=folder / "twin")
+        hil.calibrate(bench, out=folder / "twin")
         trained = hil.train("ota-linear", folder / "twin", overrides=settings, out=folder / "model")
         plan = Plan.make("ota-linear", bench, settings, None, "cpu", folder / "twin", trained=True)
         assert plan.twin is not None
