@@ -120,7 +120,8 @@ class SimRadio(SimDevice):
         # As on a real host, the caller knows when the capture began only to within the jitter.
         time_s = self.world.clock.now_s() + self._effects.latency_s
         self.world.spend(self.latency_s())
-        field = self.field(self.look(), count, self.world.elapsed_s())
+        start_s = self.world.elapsed_s()  # before `look`, which takes time on a host's clock
+        field = self.field(self.look(), count, start_s)
         self.world.spend(max(count / self.spec.sample_rate_hz, field.size / _HOST_RATE_HZ))
         return Capture(self.digitise(field), time_s=time_s)
 
