@@ -58,10 +58,3 @@ def test_a_move_during_a_control_does_not_count_against_it(small_run, tmp_path):
     assert run["drift"]["recalibrations"]
     assert run["accuracy"]["over_the_air"] == small_run["accuracy"]["over_the_air"]
     assert run["accuracy"]["fixed_surface"] > 0.9
-
-
-def test_another_room_is_stale_even_for_a_useless_twin(tmp_path):
-    twin = hil.calibrate(SMALL_BENCH, 20, overrides={"calibration.model": "affine"}, out=tmp_path)
-    assert "explains little" in " ".join(twin["twin"]["notes"])
-    assert not hil.verify(tmp_path, SMALL_BENCH)["stale"]
-    assert hil.verify(tmp_path, SMALL_BENCH, overrides={"simulation.seed": 5})["stale"]

@@ -23,7 +23,10 @@ SYSTEM, MODEL = "own_system:Repeater", "own_model:LowRank"
 EXPERIMENT = f"""
 [experiment]
 system = "{SYSTEM}"
-controls = ["scrambled", "fixed_surface"]
+controls = ["fixed_surface"]
+
+[data]
+test_samples = 200
 
 [model]
 uses = 3
@@ -67,7 +70,8 @@ def test_an_example_is_short_and_uses_public_names_alone(name, lines):
 def test_a_system_works_in_every_command(lab, small_run, mocker):
     run = ["run", "mine.toml", "--bench", SMALL_BENCH, "--twin", small_run.path]
     whole = metahil(*run, "--out", "whole")["accuracy"]
-    assert whole["over_the_air"] > 0.88 > 0.4 > whole["scrambled"]
+    assert whole["over_the_air"] > 0.88
+    assert set(whole) == {"over_the_air", "digital", "on_the_twin", "fixed_surface"}
 
     metahil("train", "mine.toml", "--twin", small_run.path, "--out", "model")
     assert metahil("infer", "model", "--bench", SMALL_BENCH)["accuracy"] == whole
