@@ -16,6 +16,7 @@ from hil.common.geometry import (
     SurfaceSpec,
 )
 from hil.common.settings import PathText, Settings, parse
+from hil.common.ties import Ties
 from hil.common.units import SPEED_OF_LIGHT_M_S
 
 
@@ -25,6 +26,7 @@ class SurfaceSettings(Settings):
     layers: int = Field(1, ge=1, le=MAX_LAYERS)
     rows: int = Field(ge=1, le=MAX_SIDE)
     cols: int = Field(ge=1, le=MAX_SIDE)
+    tied: Ties = None
     bits: int | None = Field(None, ge=1, le=MAX_BITS)
     cell_table: PathText | None = None
     pitch_m: PositiveFloat | tuple[PositiveFloat, PositiveFloat] | None = None

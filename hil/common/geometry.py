@@ -9,6 +9,7 @@ from pydantic import Field, PositiveFloat, field_validator, model_validator
 from hil.common.cells import MAX_BITS, CellTable
 from hil.common.errors import InputError
 from hil.common.settings import Settings, parse
+from hil.common.ties import Ties, control_numbers, described
 
 MAX_SIDE = 512
 MAX_LAYERS = 16
@@ -25,6 +26,7 @@ class SurfaceSpec(Settings):
 
     At `azimuth_deg` 0 the surface's normal is +x, and z is up. A stack's layers follow one another
     along the normal. Seen from where the normal points, row 0 is at the top and column 0 at left.
+    Cells that are `tied` share one control, and always hold the same code.
     """
 
     layers: int = Field(1, ge=1, le=MAX_LAYERS)
@@ -35,11 +37,18 @@ class SurfaceSpec(Settings):
     gap_m: PositiveFloat | None = None
     position_m: Point = (0.0, 0.0, 0.0)
     azimuth_deg: float = 0.0
+    tied: Ties = None
 
     @model_validator(mode="after")
     def _stack_has_gap(self) -> Self:
         if self.layers > 1 and self.gap_m is None:
             raise InputError("a stack needs gap_m, the distance between its layers")
+        return self
+
+    @model_validator(mode="after")
+    def _ties_fit(self) -> Self:
+        if self.tied is not None:
+            control_numbers(self.tied, self.shape)
         return self
 
     @property
@@ -56,6 +65,37 @@ class SurfaceSpec(Settings):
     def levels(self) -> int:
         """Codes that a cell takes."""
         return len(self.table)
+
+    @property
+    def controls(self) -> np.ndarray:
+        """Each cell's control number `[layers, rows, cols]`. Without ties, each has its own."""
+        return control_numbers(self.tied, self.shape)[0]
+
+    @property
+    def first_cells(self) -> np.ndarray:
+        """Each control's first cell `[controls]`, counted row by row through the layers."""
+        return control_numbers(self.tied, self.shape)[1]
+
+    @property
+    def control_count(self) -> int:
+        """The free controls of all layers."""
+        return len(self.first_cells)
+
+    def to_cells(self, values: np.ndarray) -> np.ndarray:
+        """`values` `[..., controls]` given to each control's cells, `[..., layers, rows, cols]`."""
+        if self.tied is None:
+            return values.reshape(*values.shape[:-1], *self.shape)
+        return values.take(self.controls, axis=-1)
+
+    def to_controls(self, codes: np.ndarray) -> np.ndarray:
+        """The code of each control `[..., controls]`, for valid `[..., layers, rows, cols]`."""
+        flat = codes.reshape(*codes.shape[:-3], self.layers * self.cells)
+        return flat if self.tied is None else flat.take(self.first_cells, axis=-1)
+
+    def random_codes(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """`count` patterns `[count, layers, rows, cols]`, each control drawn uniformly."""
+        drawn = rng.integers(self.levels, size=(count, self.control_count), dtype=np.uint8)
+        return self.to_cells(drawn)
 
     def axes(self) -> np.ndarray:
         """Unit vectors `[3, 3]`: the normal, along a row, and down a column."""
@@ -75,7 +115,8 @@ class SurfaceSpec(Settings):
     def checked(self, codes: ArrayLike, *, batch: bool = False) -> np.ndarray:
         """`codes` as uint8 `[layers, rows, cols]`, or `[n, layers, rows, cols]` for a batch.
 
-        The layer axis of a one-layer surface may be left out. Nothing is clipped or rounded.
+        The layer axis of a one-layer surface may be left out. Nothing is clipped or rounded, and
+        a pattern that gives tied cells different codes is refused.
         """
         try:
             array = np.asarray(codes)
@@ -83,7 +124,7 @@ class SurfaceSpec(Settings):
             raise InputError("codes must be a rectangular array") from error
         plain = not batch and array.dtype == np.uint8 and array.shape == self.shape
         if plain and array.item(array.argmax()) < self.levels:  # quicker than max, for each probe
-            return array.copy()
+            return self._keeping_ties(array.copy())
         lead = array.shape[: int(batch)]
         if self.layers == 1 and array.shape[len(lead) :] == self.shape[1:]:
             array = array.reshape(*lead, *self.shape)
@@ -101,7 +142,24 @@ class SurfaceSpec(Settings):
                 f"code {array[tuple(place)]} at {place} is not an integer "
                 f"from 0 to {self.levels - 1}"
             )
-        return array.astype(np.uint8)
+        return self._keeping_ties(array.astype(np.uint8))
+
+    def _keeping_ties(self, codes: np.ndarray) -> np.ndarray:
+        if self.tied is None:
+            return codes
+        broken = codes != self.to_cells(self.to_controls(codes))
+        if not broken.any():
+            return codes
+        *pattern, layer, row, col = map(int, np.unravel_index(broken.argmax(), broken.shape))
+        first = np.unravel_index(self.first_cells[self.controls[layer, row, col]], self.shape)
+        which = f"pattern {pattern[0]}" if pattern else "the pattern"
+        where = f" of layer {layer}" if self.layers > 1 else ""
+        raise InputError(
+            f"the cells are tied {described(self.tied)}, but {which} has code "
+            f"{codes[(*pattern, *first)]} at row {first[1]}, column {first[2]} and code "
+            f"{codes[(*pattern, layer, row, col)]} at row {row}, column {col}{where} "
+            "(counted from 0)"
+        )
 
 
 class Array(Settings):

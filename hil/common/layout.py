@@ -65,6 +65,11 @@ class Layout(Settings):
         return self.tones, self.rx, self.tx
 
     @property
+    def control_count(self) -> int:
+        """The free controls of all surfaces: one for each cell, or for each set of tied cells."""
+        return sum(spec.control_count for spec in self.surfaces.values())
+
+    @property
     def wavelength_m(self) -> float:
         return SPEED_OF_LIGHT_M_S / self.frequency_hz
 
@@ -83,11 +88,8 @@ class Layout(Settings):
         return valid
 
     def random_codes(self, count: int, rng: np.random.Generator) -> Codes:
-        """A batch of `count` uniformly random patterns."""
-        return {
-            name: rng.integers(spec.levels, size=(count, *spec.shape), dtype=np.uint8)
-            for name, spec in self.surfaces.items()
-        }
+        """A batch of `count` uniformly random patterns. Tied cells share their draw."""
+        return {name: spec.random_codes(count, rng) for name, spec in self.surfaces.items()}
 
     def require_same(self, other: "Layout", what: str) -> None:
         """Refuse a bench (`other`) that `what`, made for this layout, cannot run on."""
