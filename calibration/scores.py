@@ -33,6 +33,7 @@ class Scores(Settings):
     nmse_db: float | None = None  # of the magnitudes, for a fit to power alone
     p_value: float | None = None  # against "no better than the mean"; None if nothing was fitted
     rmse_db: float | None = None  # of the power in dB, for a fit to power alone
+    mean_rmse_db: float | None = None  # the same for the mean, which the twin has to beat
     median_error_db: float | None = None
     noise_floor_db: float | None = None  # needs repeated probes
     nominal_nmse_db: float | None = None  # needs the antennas' positions
@@ -42,6 +43,7 @@ class Scores(Settings):
     curve: tuple[tuple[int, float], ...] = ()  # probes, and validation error on one tone
     stuck_cells: dict[str, list[tuple[int, int, int]]] = Field(default_factory=dict)
     geometry: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    positions: dict[str, Any] = Field(default_factory=dict)  # of a twin over positions
     notes: tuple[str, ...] = ()
 
     @property

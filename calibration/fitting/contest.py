@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from hil.calibration.fitting import starts
-from hil.calibration.fitting.coverage import coverage
+from hil.calibration.fitting.coverage import coverage, moving_axes
 from hil.calibration.fitting.data import Data, Part, parts, robust_mean
 from hil.calibration.fitting.descent import COUPLING, LINKS, Stage, descend
 from hil.calibration.fitting.linear import fit_affine
@@ -46,6 +46,8 @@ class Contest:
     def __init__(
         self, measurements: Measurements, seed: int, device: str, effort: float = 1.0
     ) -> None:
+        if axes := moving_axes(measurements):
+            raise InputError(f"probes that differ in {' and '.join(axes)} are not of one channel")
         self.layout = measurements.layout
         self.effort = effort
         self.generator = torch.Generator(device).manual_seed(derive(seed, "fit"))

@@ -54,6 +54,11 @@ def coverage(measurements: Measurements, rank: int, fitted_patterns: int) -> Cov
     return Coverage(groups, not still and groups == cells and (stacked or rank >= cells), notes)
 
 
+def moving_axes(measurements: Measurements) -> list[str]:
+    """The axes of `at` along which the probes' positions differ."""
+    return [axis for axis, values in measurements.at.items() if len(np.unique(values)) > 1]
+
+
 def require_enough(measurements: Measurements) -> None:
     """Refuse probes that can determine nothing."""
     if measurements.patterns < MIN_PATTERNS:

@@ -9,7 +9,7 @@ import torch
 
 from hil.calibration.fitting import scoring, significance
 from hil.calibration.fitting.contest import Contest
-from hil.calibration.fitting.coverage import MIN_PATTERNS, require_enough
+from hil.calibration.fitting.coverage import MIN_PATTERNS, moving_axes, require_enough
 from hil.calibration.fitting.data import Part, outliers, parts, row_power
 from hil.calibration.fitting.recipes import BUILT_IN, ModelName, checked_model
 from hil.calibration.measurements import Measurements
@@ -38,7 +38,7 @@ def survey(
 ) -> tuple[float, float | None]:
     """A quick fit to one tone: its validation error and the noise floor, in dB."""
     with quietly():
-        contest = _on_one_tone(measurements, model, seed, device, _SURVEY_EFFORT)
+        contest = _on_one_tone(measurements.heard(), model, seed, device, _SURVEY_EFFORT)
     return contest.best.error_db, contest.floor_db
 
 
@@ -54,7 +54,8 @@ def fit(
     """Fit a twin to measurements in memory.
 
     Args:
-        measurements: Patterns and their responses `[n, tones, rx, tx]`.
+        measurements: Patterns and their responses `[n, tones, rx, tx]`. Probes marked `missing`
+            are left out. If their positions (`at`) vary, one twin is fitted over all positions.
         model: A model's name or a `Model` class. "auto" takes the best on validation patterns.
         seed: Fixes the fit's random draws.
         device: Where torch computes.
@@ -67,7 +68,13 @@ def fit(
     Raises:
         InputError: There are too few patterns, or the model does not suit the surfaces.
     """
+    measurements = measurements.heard()
     model = checked_model(model)
+    if moving_axes(measurements):
+        # That package builds on this one.
+        from hil.calibration.positions import fit_positions
+
+        return fit_positions(measurements, seed, device)
     require_enough(measurements)
     contest = None
     if start is not None and not start.usable:
@@ -197,6 +204,8 @@ def _held_out_errors(model: Model, measurements: Measurements, wrong: np.ndarray
         ratio = np.abs(predicted).clip(1e-30) / np.abs(measured).clip(1e-30)
         error_db = np.abs(20 * np.log10(ratio))
         facts["rmse_db"] = float(np.sqrt(np.mean(error_db**2)))
+        level_db = 20 * np.log10(np.abs(measured).clip(1e-30))
+        facts["mean_rmse_db"] = float(np.sqrt(level_db.var(0).mean()))
         facts["median_error_db"] = float(np.median(error_db))
     return facts
 
