@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from hil.calibration.fitting import scoring, significance
-from hil.calibration.fitting.contest import Contest
 from hil.calibration.fitting.coverage import MIN_PATTERNS, moving_axes, require_enough
 from hil.calibration.fitting.data import Part, outliers, parts, row_power
 from hil.calibration.fitting.recipes import BUILT_IN, ModelName, checked_model
+from hil.calibration.fitting.selection import ModelSelection
 from hil.calibration.measurements import Measurements
 from hil.calibration.models import Model
 from hil.calibration.twin import Scores, Twin
@@ -38,8 +38,8 @@ def survey(
 ) -> tuple[float, float | None]:
     """A quick fit to one tone: its validation error and the noise floor, in dB."""
     with quietly():
-        contest = _on_one_tone(measurements.heard(), model, seed, device, _SURVEY_EFFORT)
-    return contest.best.error_db, contest.floor_db
+        selection = _on_one_tone(measurements.heard(), model, seed, device, _SURVEY_EFFORT)
+    return selection.best.error_db, selection.floor_db
 
 
 def fit(
@@ -76,14 +76,14 @@ def fit(
 
         return fit_positions(measurements, seed, device)
     require_enough(measurements)
-    contest = None
+    selection = None
     if start is not None and not start.usable:
         start = None
     if start is not None:
-        contest, curve = _updated(measurements, start, seed, device), ()
-    if contest is None or not _still_good(contest, start):
-        earlier = contest.entries if contest else []
-        contest = narrow = _on_one_tone(measurements, model, seed, device, 1.0)
+        selection, curve = _updated(measurements, start, seed, device), ()
+    if selection is None or not _still_good(selection, start):
+        earlier = selection.candidates if selection else []
+        selection = narrow = _on_one_tone(measurements, model, seed, device, 1.0)
         if curve is None:
             explains = narrow.best.error_db < _WORTH_CHARTING_DB
             sizes = survey_sizes(measurements.patterns) if explains else []
@@ -91,37 +91,37 @@ def fit(
             curve = [(first.patterns, survey(first, model, seed, device)[0]) for first in firsts]
         curve = [*curve, (measurements.patterns, narrow.best.error_db)]
         if measurements.layout.tones > 1:
-            contest = Contest(measurements, seed, device)
-            contest.enter_affine(model)
+            selection = ModelSelection(measurements, seed, device)
+            selection.fit_affine_models(model)
             if narrow.best.recipe:
-                contest.enter_widened(narrow.best)
+                selection.fit_all_tones(narrow.best)
             if model not in BUILT_IN:
-                contest.enter_own(model)
-        contest.entries += earlier
-    if not contest.entries:
+                selection.fit_own_model(model)
+        selection.candidates += earlier
+    if not selection.candidates:
         raise InputError(f"the {model} model cannot be fitted on this many tones and ports")
-    winner = contest.best
-    fitted = contest.finish(winner)
+    chosen = selection.best
+    fitted = selection.refit(chosen)
     held = _is_held_out(measurements)
     # An overfitted model's tiny training errors must not make every other probe an outlier.
     wrong = _outliers(fitted, measurements, among=held)
-    notes = contest.coverage.notes if start is None else []
+    notes = selection.coverage.notes if start is None else []
     errors = _held_out_errors(fitted, measurements, wrong)
     scored_db = errors.get("nmse_db_without_outliers", errors["nmse_db"])
     usable = errors["p_value"] < significance.SIGNIFICANCE_LEVEL
-    if usable and max(winner.error_db, scored_db) > _POOR_DB:
+    if usable and max(chosen.error_db, scored_db) > _POOR_DB:
         notes.append(
             "The twin explains little of how the response varies. The probes are too few or too "
             "noisy, or the surface does not move the channel."
         )
-    trusted = (contest.coverage.complete or start is not None) and winner.error_db < -12
+    trusted = (selection.coverage.complete or start is not None) and chosen.error_db < -12
     scores = Scores(
-        model=winner.name,
+        model=chosen.name,
         probes=measurements.patterns,
         noise_floor_db=scoring.noise_floor_db(measurements),
-        candidates={entry.name: entry.error_db for entry in contest.entries},
+        candidates={candidate.name: candidate.error_db for candidate in selection.candidates},
         curve=tuple(curve or ()),
-        stuck_cells=scoring.stuck_cells(fitted, winner.error_db) if trusted and usable else {},
+        stuck_cells=scoring.stuck_cells(fitted, chosen.error_db) if trusted and usable else {},
         geometry=scoring.geometry(fitted) if usable else {},
         notes=tuple(notes),
         outliers=int(wrong.sum()),
@@ -142,26 +142,26 @@ def _leading_tone(measurements: Measurements) -> int:
 
 def _on_one_tone(
     measurements: Measurements, model: ModelName, seed: int, device: str, effort: float
-) -> Contest:
-    contest = Contest(measurements.tone(_leading_tone(measurements)), seed, device, effort)
-    contest.enter_affine(model)
-    contest.enter_networks(model)
+) -> ModelSelection:
+    selection = ModelSelection(measurements.tone(_leading_tone(measurements)), seed, device, effort)
+    selection.fit_affine_models(model)
+    selection.fit_networks(model)
     if model not in BUILT_IN:
-        contest.enter_own(model)
-    if not contest.entries:
+        selection.fit_own_model(model)
+    if not selection.candidates:
         raise InputError(f"the {model} model does not suit these surfaces, or this few probes")
-    return contest
+    return selection
 
 
-def _updated(measurements: Measurements, start: Twin, seed: int, device: str) -> Contest:
+def _updated(measurements: Measurements, start: Twin, seed: int, device: str) -> ModelSelection:
     start.layout.require_same(measurements.layout, "the old twin")
-    contest = Contest(measurements, seed, device)
-    contest.enter_updated(start.scores.model.removesuffix(", updated"), start.model)
-    return contest
+    selection = ModelSelection(measurements, seed, device)
+    selection.fit_update(start.scores.model.removesuffix(", updated"), start.model)
+    return selection
 
 
-def _still_good(contest: Contest, start: Twin | None) -> bool:
-    return start is not None and contest.best.error_db < start.validation_db + _STILL_GOOD_DB
+def _still_good(selection: ModelSelection, start: Twin | None) -> bool:
+    return start is not None and selection.best.error_db < start.validation_db + _STILL_GOOD_DB
 
 
 def _is_held_out(measurements: Measurements) -> np.ndarray:

@@ -7,8 +7,8 @@ from typing import Literal
 
 import numpy as np
 
-from hil.calibration.fitting.contest import MAX_AFFINE_VALUES
 from hil.calibration.fitting.data import Part, parts
+from hil.calibration.fitting.selection import MAX_AFFINE_VALUES
 from hil.common.errors import InputError
 from hil.common.layout import Codes, Layout
 from hil.common.seeds import stream

@@ -9,8 +9,8 @@ import torch
 import hil
 from benchmarks.instant import instant_bench
 from benchmarks.scale import repeated_test_set, stack_settings
-from hil.calibration.fitting.contest import MAX_AFFINE_VALUES
 from hil.calibration.fitting.data import Part, parts
+from hil.calibration.fitting.selection import MAX_AFFINE_VALUES
 from hil.calibration.measurements import Measurements
 from hil.calibration.states import states_of
 from hil.common.errors import InputError

@@ -24,14 +24,14 @@ from hil.common.seeds import derive
 from hil.common.units import decibels
 
 MAX_AFFINE_VALUES = 2**26  # probes times features
-_WORTHWHILE_DB = 0.2  # a richer model must win by this much
+_MIN_IMPROVEMENT_DB = 0.2  # a richer model must win by this much
 _PROMISING_DB = 0.5
 _AT_FLOOR_DB = 0.5
 _AMPLE_PROBES = 80
 
 
 @dataclass(frozen=True)
-class Entry:
+class Candidate:
     """A fitted candidate, and its error on the validation patterns."""
 
     name: str
@@ -40,7 +40,7 @@ class Entry:
     recipe: Recipe | None = None
 
 
-class Contest:
+class ModelSelection:
     """One set of measurements, split for fitting. `effort` scales every stage's steps."""
 
     def __init__(
@@ -70,25 +70,25 @@ class Contest:
         self._affine = Affine(self.layout).requires_grad_(False).to(device)
         rank = fit_affine(self._affine, self.train, self.generator)
         self.coverage = coverage(measurements, rank, train.patterns)
-        self.entries: list[Entry] = []
+        self.candidates: list[Candidate] = []
 
     @property
-    def best(self) -> Entry:
-        """The winner so far. Entries come simplest first, and a tie goes to the simpler."""
-        best = self.entries[0]
-        for entry in self.entries:
-            if entry.error_db < best.error_db - _WORTHWHILE_DB:
-                best = entry
+    def best(self) -> Candidate:
+        """The best so far. Candidates come simplest first, and a tie goes to the simpler."""
+        best = self.candidates[0]
+        for candidate in self.candidates:
+            if candidate.error_db < best.error_db - _MIN_IMPROVEMENT_DB:
+                best = candidate
         return best
 
-    def enter(self, name: str, model: Model, recipe: Recipe | None = None) -> None:
-        """Score a fitted model."""
-        self.entries.append(Entry(name, model, self._error_db(model), recipe))
+    def add(self, name: str, model: Model, recipe: Recipe | None = None) -> None:
+        """Score a fitted model on the validation patterns, and make it a candidate."""
+        self.candidates.append(Candidate(name, model, self._error_db(model), recipe))
 
-    def enter_affine(self, wanted: ModelName) -> None:
-        """Enter the closed-form models."""
+    def fit_affine_models(self, wanted: ModelName) -> None:
+        """Add the closed-form models."""
         if wanted in ("auto", "affine"):
-            self.enter("affine", self._affine)
+            self.add("affine", self._affine)
         specs = self.layout.surfaces.values()
         useful = (
             self.train.phase == "known"
@@ -102,10 +102,10 @@ class Contest:
                 Affine(self.layout, by_state=True).requires_grad_(False).to(self.generator.device)
             )
             fit_affine(model, self.train, self.generator)
-            self.enter("affine by state", model)
+            self.add("affine by state", model)
 
-    def enter_networks(self, wanted: ModelName) -> None:
-        """Enter the network models, until one reaches the noise floor."""
+    def fit_networks(self, wanted: ModelName) -> None:
+        """Add the network models, until one reaches the noise floor."""
         if wanted == "auto" and self._nothing_to_explain():
             return
         values = self.train.response.numel()
@@ -120,18 +120,18 @@ class Contest:
             promising = self._error_db(model) < to_beat_db - _PROMISING_DB
             if recipe.stages and (promising or not recipe.trial or wanted == name):
                 self.descend(model, recipe.stages, f"Fitting {name}")
-            self.enter(name, model, recipe)
+            self.add(name, model, recipe)
 
-    def enter_own(self, name: str) -> None:
-        """Enter a lab's own model."""
+    def fit_own_model(self, name: str) -> None:
+        """Add a lab's own model."""
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(self.generator.initial_seed())
             model = build(self.layout, name, {}).to(self.generator.device)
         fit_own(model, self.train, self.validation, self.generator, self.effort)
-        self.enter(name, model)
+        self.add(name, model)
 
-    def enter_widened(self, narrow: Entry) -> None:
-        """Enter, on every tone, a network model that was fitted to one."""
+    def fit_all_tones(self, narrow: Candidate) -> None:
+        """Add, on every tone, a network model that was fitted to one."""
         assert narrow.recipe
         assert isinstance(narrow.model, Network)
         if self.layout.tones * self.layout.tx > MAX_FIELDS:
@@ -142,10 +142,10 @@ class Contest:
             finish, free=LINKS, steps=250, orders=min(finish.orders, 2), rate=1.5, end=0.1
         )
         self.descend(model, [links, finish], f"Fitting {narrow.name} on every tone")
-        self.enter(narrow.name, model, narrow.recipe)
+        self.add(narrow.name, model, narrow.recipe)
 
-    def enter_updated(self, name: str, old: Model) -> None:
-        """Enter a model of the same bench from before, moved only as far as the probes demand."""
+    def fit_update(self, name: str, old: Model) -> None:
+        """Add a model of the same bench from before, moved only as far as the probes demand."""
         model = copy.deepcopy(old).to(self.generator.device)
         starts.move_to_opening(model, self.train)
         if isinstance(model, Network):
@@ -162,16 +162,18 @@ class Contest:
             self.descend(model, stages, f"Updating {name}", centres=centres)
         elif isinstance(model, Affine):
             fit_affine(model, self.train, self.generator, update=True)
-        self.enter(f"{name}, updated", model)
+        self.add(f"{name}, updated", model)
 
-    def finish(self, entry: Entry) -> Model:
-        """The winner, refitted with the validation patterns as well."""
-        if isinstance(entry.model, Network) and entry.recipe:
-            stage = replace(entry.recipe.finish, rate=entry.recipe.finish.rate * 0.6)
-            self.descend(entry.model, [stage], "Finishing the fit", self.both)
-        elif isinstance(entry.model, Affine) and not entry.name.endswith("updated"):
-            fit_affine(entry.model, self.both, self.generator, update=self.both.phase != "known")
-        return entry.model
+    def refit(self, candidate: Candidate) -> Model:
+        """The chosen model, refitted with the validation patterns as well."""
+        if isinstance(candidate.model, Network) and candidate.recipe:
+            stage = replace(candidate.recipe.finish, rate=candidate.recipe.finish.rate * 0.6)
+            self.descend(candidate.model, [stage], "Finishing the fit", self.both)
+        elif isinstance(candidate.model, Affine) and not candidate.name.endswith("updated"):
+            fit_affine(
+                candidate.model, self.both, self.generator, update=self.both.phase != "known"
+            )
+        return candidate.model
 
     def descend(
         self,
