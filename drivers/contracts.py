@@ -121,6 +121,7 @@ class Capture:
     samples: np.ndarray
     overflow: bool = False  # samples were dropped, so the capture is not contiguous
     time_s: float | None = None  # of the first sample on the bench's clock, if the driver can tell
+    time_span_s: float = 0.0  # the first sample may be this much earlier than `time_s`
 
     @cached_property
     def peak(self) -> float:

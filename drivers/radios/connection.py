@@ -66,9 +66,9 @@ class Connection:
             in_time = clock.now_s() - asked_s < (blocks - 1) * size / rate_hz
             sdr.rx_destroy_buffer()
             if in_time or not flagged:
-                return Capture(samples, flagged, time_s)
+                return Capture(samples, flagged, time_s, time_s - asked_s)
         # The flag also rises once the unread blocks are full, which does the first block no harm.
-        return Capture(samples, False, time_s)
+        return Capture(samples, False, time_s, time_s - asked_s)
 
     def mute(self) -> None:
         """Fall silent with the synthesisers running, so that the carrier keeps its phase."""

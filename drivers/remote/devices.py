@@ -224,7 +224,8 @@ class RemoteRadio(_RemoteEmitter):
     def capture(self, count: int) -> Capture:
         reply, samples = self._call("capture", value=operator.index(count))
         time_s = self._open_connection().node_clock.local_s(reply.value["time_s"])
-        return Capture(samples.astype(complex), reply.value["overflow"], time_s)
+        overflow, span_s = reply.value["overflow"], reply.value["time_span_s"]
+        return Capture(samples.astype(complex), overflow, time_s, span_s)
 
 
 class RemoteAnalyzerSettings(AnalyzerSpec, NodeSettings):

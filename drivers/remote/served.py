@@ -99,4 +99,5 @@ class Served:
         capture = self.device.capture(count)
         time_s = now_s if capture.time_s is None else float(capture.time_s)
         facts = {"overflow": bool(capture.overflow), "time_s": time_s}
+        facts["time_span_s"] = float(capture.time_span_s)
         return facts, capture.samples.astype(wire.SAMPLE)

@@ -1,6 +1,7 @@
 """The link between a transmitting and a receiving radio."""
 
-from collections import Counter
+import statistics
+from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -9,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from hil.common.errors import InputError, RunError
-from hil.drivers.contracts import Clock, Radio
+from hil.drivers.contracts import Capture, Clock, Radio
 from hil.link import sync
 from hil.link.frame import Frame
 from hil.link.grid import Grid
@@ -28,6 +29,8 @@ _NULL_RETRIES = 3  # at least, before silence at one switch position is taken fo
 _JAMMED_RISE = 10.0  # of the noise, since locking on
 _JAMMED_SNR_DB = 17.0  # above this, a rise of the noise spoils nothing
 _JAMMED_PAUSE_S = 0.02  # outlasts another network's packet
+_STALL_RAD = 0.05  # the most that a doubt about a capture's time may turn its phase
+_STALL_RETRIES = 20
 NO_PHASE = (
     "the transmitter and the receiver hold no common phase, so this bench measures only power. "
     "Use one device for both, share a clock, or cable the transmitter to a spare receive channel "
@@ -65,6 +68,7 @@ class RadioLink:
         self._epoch_s = clock.now_s()
         self._on_air: Frame | None = None
         self._frames = 0
+        self._time_spans_s: deque[float] = deque(maxlen=len(_LOCK_PAUSES_S))
 
     def mute(self) -> None:
         """Take the frame off the air."""
@@ -126,14 +130,11 @@ class RadioLink:
         if symbols is not None or frame is None or frame.uses or frame.gain < 1:
             frame = self._send(symbols, 1.0)
         for retries_left in range(max(self._settings.retries, min_retries), -1, -1):
-            before_s = self._clock.now_s()
-            capture = self._receiver.capture(sync.capture_samples(frame))
-            self.counts["captures"] += 1
+            capture, time_s = self._timed_capture(frame)
             self.peak = capture.peak
             try:
                 if capture.overflow or capture.clipped:
                     raise FrameError("clipped" if capture.clipped else "overflow")
-                time_s = before_s if capture.time_s is None else capture.time_s
                 return read(frame, capture.samples, time_s)
             except FrameError as error:
                 self.counts[error.fault] += 1
@@ -144,6 +145,24 @@ class RadioLink:
                 if error.fault in ("clipped", "lost"):
                     frame = self._send(symbols, frame.gain / (2 if capture.clipped else 1))
         raise AssertionError("the last attempt returns or raises")
+
+    def _timed_capture(self, frame: Frame) -> tuple[Capture, float]:
+        """A capture and its time, taken again if the host stalled just as it began.
+
+        With a shared clock the carrier's phase follows from that time, so a stall would turn it.
+        """
+        for _ in range(_STALL_RETRIES):
+            before_s = self._clock.now_s()
+            capture = self._receiver.capture(sync.capture_samples(frame))
+            self.counts["captures"] += 1
+            self._time_spans_s.append(capture.time_span_s)
+            # The usual span delays every capture alike, which does no harm.
+            stall_s = capture.time_span_s - statistics.median(self._time_spans_s)
+            turn_rad = 2 * np.pi * abs(self.offset_hz) * stall_s
+            if self.coherence != "shared clock" or turn_rad < _STALL_RAD:
+                return capture, before_s if capture.time_s is None else capture.time_s
+            self.counts["stalled"] += 1
+        raise FrameError("stalled")
 
     def _send(self, symbols: np.ndarray | None, gain: float) -> Frame:
         tones, tx = self._grid.tones, self._transmitter.spec.tx

@@ -8,7 +8,7 @@ import numpy as np
 from hil.common.errors import RunError
 
 Coherence = Literal["shared clock", "reference channel", "none"]
-Fault = Literal["lost", "weak", "clipped", "overflow", "broken", "jammed", "distorted"]
+Fault = Literal["lost", "weak", "clipped", "overflow", "broken", "jammed", "distorted", "stalled"]
 Position = tuple[int, int]  # the step of the transmit switches, and of the receive switches
 
 _REMEDIES: dict[Fault, str] = {
@@ -22,6 +22,8 @@ _REMEDIES: dict[Fault, str] = {
     "distorted": "the symbols do not arrive as the pilots predict. The phase wanders, samples are "
     "lost, an amplifier saturates or another transmitter interferes; lower link.burst_symbols "
     "or the gains",
+    "stalled": "the computer keeps pausing as a capture begins, so its phase is unknown; close "
+    "other programs",
 }
 
 

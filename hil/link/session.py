@@ -83,7 +83,7 @@ class Session:
         """The reading of each shot, in order, once the boards have confirmed its state.
 
         With `skip_faint`, a state that nulls the channel gives None instead of an error. The
-        transmitter is muted when the series ends.
+        transmitter is muted whenever the caller has control.
         """
         pending, clock = iter(shots), self.bench.clock
         size = spacing = SHOTS_PER_REFERENCE
@@ -96,6 +96,7 @@ class Session:
                     readings = self._uninterrupted(confirm, len(chunk))
                 ended_s = clock.now_s()
                 size, spacing = self._pace((ended_s - started_s) / len(chunk))
+                self.path.mute()  # the caller may take long over these
                 yield from readings
                 if clock.now_s() - ended_s > _RECENT_S:
                     self._recent = None  # the caller paused, and the gain has moved on

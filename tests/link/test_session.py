@@ -1,6 +1,7 @@
 """Series of shots: drift, retakes, the spacing of references and the budget of writes."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from hil.link.reading import FrameError
 from hil.link.session import Session, Shot
 from hil.sounding import campaign
 from hil.sounding.probes import sound
-from tests.link.rig import GAIN, batch, echoing, states
+from tests.link.rig import GAIN, batch, echoing, fitted, states
 from tests.simulation import rig
 from tests.simulation.rig import clean, error_db
 
@@ -144,7 +145,7 @@ def test_the_transmitter_is_muted_however_a_series_ends():
         radio = lab.bench.transmitter
         assert not radio.radiating
         for _ in lab.session.run(map(Shot, states(20))):
-            assert radio.radiating
+            assert not radio.radiating  # the caller may pause here for any time
             break
         assert not radio.radiating
         lab.gain = lambda _: 0
@@ -244,3 +245,20 @@ def test_sound_gives_a_row_for_each_pattern_and_marks_the_faint_ones(journal, tm
     run = hil.fit(path, model="affine", out=tmp_path / "fit")
     assert run["twin"]["probes"] == 40
     assert run["twin"]["nmse_db"] < -25
+
+
+def stalled(capture):
+    return replace(capture, time_s=capture.time_s + 0.1, time_span_s=0.1)
+
+
+def test_a_capture_that_began_in_a_stall_of_the_host_is_taken_again():
+    with Rig({"simulation.radio.carrier_offset_hz": 1.5}) as lab:
+        codes, capture, calls = states(40), lab.bench.receiver.capture, itertools.count()
+        lab.bench.receiver.capture = lambda n: (
+            stalled(capture(n)) if next(calls) == 4 else capture(n)
+        )
+        readings = lab.run(codes)
+        true = np.array([ROOM(state, lab.bench.grid.offsets_hz) for state in codes])
+        measured = np.array([reading.response for reading in readings])
+        assert error_db(measured, fitted(true, measured)) < -35
+    assert lab.session.link.counts["stalled"] == 1
