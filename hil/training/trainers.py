@@ -154,7 +154,9 @@ def train_on_bench(
                 )
             else:
                 method = gradient.backpropagation(system, air)
-            rates = {"learning_rate": settings.learning_rate * _BENCH_RATE}
+            # A decoder that learns alone has an exact gradient, and no moving codes to follow.
+            share = 1.0 if trainer == "fine-tune" else _BENCH_RATE
+            rates = {"learning_rate": settings.learning_rate * share}
             if trainer == "physics-aware" and receiver_parameters(system):
                 rates["surface_learning_rate"] = settings.surface_learning_rate * _WRONG_TWIN_RATE
             gentler = settings.model_copy(update=rates)
