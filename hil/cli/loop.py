@@ -172,7 +172,7 @@ def verify(
     settings: Set = None,
     seed: Seed = 0,
 ) -> Output:
-    """Test a twin with a few probes, changing nothing. Exits with 1 if it is stale."""
+    """Test a twin with a few probes, changing nothing. Exits with 1 if it is stale or unusable."""
     verdict = hil.verify(twin_dir, bench, seed=seed, overrides=_overrides(settings))
     rows = [
         ("error now", f"{verdict['nmse_db']:.1f} dB"),

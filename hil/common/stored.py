@@ -49,11 +49,14 @@ def check_header(stored: Mapping[str, Any], kind: str, path: Path) -> None:
 def write_whole(path: Path, content: bytes) -> None:
     """Replace `path` in one step, so that a crash leaves the old content or the new."""
     partial = path.with_name(f"{path.name}.partial")
-    with partial.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)  # what a full disk left
 
 
 def write_new(path: Path, content: bytes) -> None:

@@ -11,6 +11,7 @@ from hil.common.seeds import stream
 from hil.common.signals import exiting_on_termination
 from hil.doctor.findings import Finding
 from hil.doctor.meter import waiting
+from hil.drivers.pausing import silent_while_stopped
 from hil.drivers.surfaces.board import MayOverrun
 
 UNRELIABLE = (
@@ -73,7 +74,12 @@ def _one_by_one(bench: Bench) -> Iterator[Finding]:
         device = bench.devices[name]
         try:
             # The lock comes first: opening a radio that another run holds would silence it.
-            with exiting_on_termination(), owning([(kind, name, table)]), closing(device):
+            with (
+                exiting_on_termination(),
+                owning([(kind, name, table)]),
+                silent_while_stopped([device]),
+                closing(device),
+            ):
                 device.open()
                 bench.identities[name] = dict(device.identity())
         except MetahilError as error:

@@ -173,7 +173,7 @@ class _OnBench:
         self._drift["checks"].append(asdict(verdict) | {"time_s": self._bench.elapsed_s})
         if not verdict.stale(self._settings.stale_db):
             return True
-        log.warning("The bench has drifted: the twin's error is now %.1f dB", verdict.nmse_db)
+        log.warning("The bench has drifted: it has changed by %.1f dB", verdict.change_db)
         if not self._settings.max_recalibrations:
             self._drift["stale"] = True
             return True

@@ -124,8 +124,8 @@ class Plan:
             raise InputError(f"the {moved[0]} control has no meaning without a surface")
         plan.require_trainable_on(twin)
         if not trained:
-            refuse_idle_model_keys(system, on_a_bench=bool(document or twin))
             plan.warm_start(system)
+            refuse_idle_model_keys(system, on_a_bench=bool(document or twin))
         return plan
 
     @cached_property

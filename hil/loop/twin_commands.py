@@ -179,7 +179,8 @@ def record_channels(
         with rig:
             result.metrics["provenance"] = rig.provenance
             result.note_devices("channels", rig.identities)
-            nmse_db = channels.record(rig, design, count, every_s, result.path)
+            changes = result.metrics.setdefault("sounding", {}).setdefault("room_changes", [])
+            nmse_db = channels.record(rig, design, count, every_s, result.path, changes.append)
         note_bench_use(result, "channels", rig)
         file = str(result.path / CHANNELS_FILE)
         result.metrics["channels"] = asked | {"nmse_db": nmse_db, "file": file}

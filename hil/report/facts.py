@@ -127,9 +127,8 @@ def _twin(twin: dict[str, Any] | None) -> Rows:
         for key, name in _TWIN_FIGURES.items()
         if twin.get(key) is not None
     ]
-    rows.append(
-        ("models tried", ", ".join(f"{n} ({e:.1f} dB)" for n, e in twin["candidates"].items()))
-    )
+    tried = ", ".join(f"{name} ({error:.1f} dB)" for name, error in twin["candidates"].items())
+    rows.append(("models tried (validation error)", tried))
     if twin["outliers"]:
         rows.append(("outliers rejected", str(twin["outliers"])))
     rows += [
@@ -154,7 +153,7 @@ def _bench(metrics: dict[str, Any]) -> Rows:
         )
         rows.append(("bench time", f"{bench['time_s']:.1f} s{estimate}"))
         rows.append(("surface writes", f"{bench['surface_writes']:,}"))
-    if "sounding" in metrics:
+    if "stopped_at" in metrics.get("sounding", ()):
         rows.append(("sounding stopped at", f"the {metrics['sounding']['stopped_at']}"))
     for effort in metrics.get("training", ()):
         cost = f"{effort['surface_writes']:,} writes, {effort['bench_time_s']:.1f} s of bench time"

@@ -107,7 +107,8 @@ def test_colour_images_and_a_free_geometry(tmp_path):
         ({"fading.fresh": True}, "set fading.fresh = false"),
         ({"fading.scatterers": 3, "fading.rx_range_m": [1, 1, 0]}, "no rx_range_m"),
         ({"model.kernel_size": 7, "model.padding": 0}, "does not fit into an input of 4x4"),
-        ({"model.start_with": "digital"}, "needs experiment.start_from"),
+        ({"model.start_with": "digital"}, "for a run with experiment.start_from"),
+        ({"model.imitation_steps": 5}, "for a run with experiment.start_from"),
     ],
 )
 def test_bad_settings_are_named(tmp_path, changes, message):

@@ -19,7 +19,7 @@ from hil.layers.conv.window import as_real
 from hil.report.exhibits import Findings
 from hil.systems.aircnn import findings
 from hil.systems.aircnn.network import AirCnnSettings, DigitalConv, Front, Head
-from hil.training.capabilities import Traffic
+from hil.training.capabilities import IdleRule, Traffic
 from hil.training.system import MAIN, System
 from hil.training.tally import Tally
 
@@ -103,6 +103,10 @@ class AirCnn(System):
                 "a kernel holds for one channel: set fading.fresh = false, and no rx_range_m"
             )
 
+    def idle_rules(self, on_a_bench: bool) -> list[IdleRule]:
+        keys = "start_with", "imitation_steps"
+        return [(keys, not self._inherited, "a run with experiment.start_from")]
+
     def forward(self, inputs: Tensor, channel: Channel) -> Tensor:
         sent = self.front(inputs)
         middle = self.digital(sent) if self._in_software else self.layer.over(channel, sent)
@@ -132,8 +136,6 @@ class AirCnn(System):
     @torch.no_grad()
     def before_training(self, channel: Channel) -> None:
         """Give the layer the kernel of `digital`, unless it was trained for just this `channel`."""
-        if self.settings.start_with == "digital" and not self._inherited:
-            raise InputError("model.start_with needs experiment.start_from, the run to start from")
         kernel = self.digital.kernel()
         if self._in_software or (
             self._inherited

@@ -32,7 +32,7 @@ class EdgeSystem(System):
     def forward(self, inputs: Tensor, channel: Channel) -> Tensor:
         # In a test each sample has its own fade, as the intervals assume.
         run = self.settings.samples_per_fade if self.training else 1
-        if not (self.holds_fades and capability(channel, Fades)):
+        if not self.holds_fades or capability(channel, Fades) is None:
             return self.answer(inputs, channel, Blocks(len(inputs), run))
         answers = []
         for some in [inputs] if self.training else inputs.split(_FADES_AT_ONCE):

@@ -141,7 +141,8 @@ class Minn(EdgeSystem):
             raise InputError("the channels file has no links; set model.knowledge to 'free'")
 
     def answer(self, inputs: Tensor, channel: Channel, blocks: Blocks) -> Tensor:
-        if self.training and self.settings.room_change and capability(channel, Forecasts):
+        forecasts = capability(channel, Forecasts) is not None
+        if self.training and self.settings.room_change and forecasts:
             channel = ChangedRoom(channel, blocks.count, self.settings.room_change)
         links, values, states = held_links(channel), self.encoder(inputs), self.static_states()
         if self.knowledge:
