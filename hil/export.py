@@ -11,10 +11,10 @@ from hil.bench import Bench
 from hil.calibration.formats import read_measurements
 from hil.calibration.formats.exported import require_empty, write_touchstone
 from hil.calibration.formats.iq import IqWriter
-from hil.calibration.formats.patterns import format_pattern
 from hil.calibration.measurements import Measurements
 from hil.common.errors import DeviceError, InputError
 from hil.common.layout import Codes, CodesLike, count, take
+from hil.common.patterns import format_pattern
 from hil.common.progress import log, progress
 from hil.drivers import registry
 from hil.drivers.contracts import Capture, Radio

@@ -7,15 +7,16 @@ import numpy as np
 
 from hil.calibration.formats.extras import library
 from hil.calibration.formats.options import FileOptions
-from hil.calibration.formats.patterns import bits_for, format_pattern, read_patterns
 from hil.calibration.formats.recording import checked_codes
 from hil.calibration.formats.touchstone import read_sweeps
 from hil.calibration.measurements import Measurements
-from hil.common.delimited import column_name, read_table, write_table
 from hil.common.errors import InputError
+from hil.common.headings import column_name
 from hil.common.layout import Layout
+from hil.common.patterns import bits_for, format_pattern, read_patterns
 from hil.common.progress import progress
 from hil.common.stored import check_header, header, write_new
+from hil.common.tables import read_table, write_table
 
 INDEX_NAME = "index.csv"
 DESCRIPTION_NAME = "metahil.json"
@@ -83,7 +84,7 @@ def read_exported(index: Path) -> Measurements:
     codes = {}
     for name, spec in layout.surfaces.items():
         cells = spec.layers * spec.cells
-        flat, _ = read_patterns(table, columns[name], cells, bits_for(spec.levels))
+        flat, _ = read_patterns(table, [columns[name]], cells, bits_for(spec.levels))
         codes[name] = checked_codes(flat, spec, table.place)
     ports = range(1, layout.tx + layout.rx + 1)
     options = {"tx_ports": list(ports[: layout.tx]), "rx_ports": list(ports[layout.tx :])}

@@ -9,12 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from hil.calibration.formats.options import PORT_OPTIONS, FileOptions
-from hil.calibration.formats.patterns import read_patterns
 from hil.calibration.formats.recording import Recording, amplitudes, in_band, stated_bits
 from hil.calibration.formats.touchstone import read_sweeps
 from hil.calibration.measurements import Phase
-from hil.common.delimited import Table, column_name, read_table
 from hil.common.errors import InputError
+from hil.common.headings import column_name
+from hil.common.patterns import read_patterns
+from hil.common.tables import Table, read_table
 
 _ONE_FREQUENCY = 1e-5  # a counter's reading of one carrier wanders by less than this share of it
 
@@ -34,7 +35,7 @@ def read_log(path: Path, options: FileOptions, *, index: bool = False) -> Record
         f"{pattern!r}, and {wanted}; for other names, see --pattern-column and the like",
     )
     cells = math.prod(options.shape) if options.shape else None
-    codes, bits = read_patterns(table, pattern, cells, stated_bits(options))
+    codes, bits = read_patterns(table, [pattern], cells, stated_bits(options))
     nominal = {} if bits is None else {"bits": bits}
     kind = values_in(table.columns)
     if kind == "file":

@@ -13,11 +13,11 @@ from hil.calibration.formats import exported
 from hil.calibration.formats.arrays import read_arrays
 from hil.calibration.formats.logs import read_log
 from hil.calibration.formats.options import FileOptions
-from hil.calibration.formats.patterns import bits_for
 from hil.calibration.formats.recording import assemble
 from hil.calibration.measurements import Measurements
 from hil.common.errors import InputError
 from hil.common.limits import MAX_STORED_BYTES, require_within
+from hil.common.patterns import bits_for
 from hil.common.progress import log
 from hil.common.stored import JOURNAL_FILE, MEASUREMENTS_FILE
 

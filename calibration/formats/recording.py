@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from hil.calibration.formats.options import FileOptions, Shape
-from hil.calibration.formats.patterns import bits_for
 from hil.calibration.measurements import Measurements, Phase
 from hil.common.cells import MAX_BITS, read_cell_table
 from hil.common.errors import InputError
 from hil.common.geometry import MAX_PORTS, SurfaceSpec
 from hil.common.layout import Layout
 from hil.common.limits import MAX_TONES, require_within
+from hil.common.patterns import bits_for
 from hil.common.settings import parse
 from hil.common.units import SPEED_OF_LIGHT_M_S
 from hil.drivers.specs import SurfaceSettings

@@ -7,10 +7,10 @@ import numpy as np
 from hil.calibration.formats.extras import library
 from hil.calibration.formats.options import FileOptions
 from hil.calibration.formats.recording import in_band
-from hil.common.delimited import Table
 from hil.common.errors import InputError
 from hil.common.limits import MAX_TOUCHSTONE_BYTES, MAX_VALUES, require_within
 from hil.common.progress import progress
+from hil.common.tables import Table
 
 
 def read_sweeps(table: Table, column: str, options: FileOptions) -> tuple[np.ndarray, np.ndarray]:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from hil.common.delimited import Table, read_table
 from hil.common.errors import InputError
+from hil.common.tables import Table, read_table
 
 MAX_BITS = 8
 _MAX_GAIN_DB = 100

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from hil.common.delimited import Table, read_table
 from hil.common.errors import InputError
 from hil.common.progress import log
 from hil.common.seeds import stream
 from hil.common.settings import naming
+from hil.common.tables import Table, read_table
 from hil.data.labelled import Labelled, prepared
 from hil.data.npz import read_npz
 from hil.planning.accuracy import FeatureQuantiser, lookup_table

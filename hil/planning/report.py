@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hil.common.delimited import write_table
+from hil.common.tables import write_table
 from hil.planning.planner import PacketPlan
 from hil.report.exhibits import Chart, Line
 from hil.runs.folder import Run

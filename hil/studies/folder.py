@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from hil.common.delimited import write_table
 from hil.common.errors import InputError
 from hil.common.stored import check_header, write_new, write_whole
+from hil.common.tables import write_table
 from hil.report import facts
 from hil.runs.folder import Run, new_folder
 from hil.runs.writer import writing

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from hil.calibration.formats import FileOptions
-from hil.calibration.formats.patterns import format_pattern
 from hil.common.errors import InputError
+from hil.common.patterns import format_pattern
 from hil.common.settings import parse
 from tests.formats.samples import CODES, POWER_DBM, as_hex, log, read, read_text
 

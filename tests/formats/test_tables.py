@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hil.common import delimited
+from hil.common import tables
 from hil.common.cells import read_cell_table
-from hil.common.delimited import read_table, write_table
 from hil.common.errors import InputError
+from hil.common.tables import read_table, write_table
 
 
 def cells(folder, text):
@@ -51,7 +51,7 @@ def test_an_unclear_cell_table_is_refused(tmp_path, text, message):
 
 
 def test_a_table_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "MAX_BYTES", 10)
+    monkeypatch.setattr(tables, "MAX_BYTES", 10)
     with pytest.raises(InputError, match="limit"):
         cells(tmp_path, "re,im\n0,1\n-0.1,0\n")
 
