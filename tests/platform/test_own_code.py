@@ -12,6 +12,7 @@ import pytest
 from typer.testing import CliRunner
 
 import hil
+from hil.calibration.fitting.data import Part, parts
 from hil.cli import app
 from hil.config import Document
 from hil.training import checkpoint
@@ -94,13 +95,25 @@ def test_a_run_folder_alone_imports_nothing(lab, monkeypatch):
     assert "own_system" not in sys.modules
 
 
+def reduced_rank_error_db(folder, rank):
+    """The held-out error of the example's model in closed form: reduced-rank regression."""
+    probes = hil.calibration.Measurements.load(Path(folder, "measurements.h5"))
+    part = parts(probes.patterns)[probes.pattern]
+    train, held = part == Part.TRAIN, part == Part.HELD_OUT
+    cells = 1j ** probes.codes["ris"].reshape(len(probes), -1).astype(int)
+    x, y = (v - v[train].mean(0) for v in (cells, probes.response.reshape(len(probes), -1)))
+    weights = np.linalg.lstsq(x[train], y[train])[0]
+    modes = np.linalg.svd(x[train] @ weights)[2][:rank]
+    error = y[held] - x[held] @ weights @ modes.conj().T @ modes
+    return 10 * np.log10(np.mean(np.abs(error) ** 2) / y[held].var(0).mean())
+
+
 def test_a_twin_model_is_fitted_stored_and_trained_on(lab, monkeypatch):
     model = ["--set", f"calibration.model={MODEL}"]
     fitted = metahil("calibrate", SMALL_BENCH, "--probes", 200, *model, "--out", "twin")["twin"]
-    affine = metahil("fit", "twin", "--model", "affine")["twin"]
     assert fitted["model"] == MODEL
     assert fitted["nmse_db"] < -10
-    assert fitted["nmse_db"] == pytest.approx(affine["nmse_db"], abs=2)
+    assert fitted["nmse_db"] == pytest.approx(reduced_rank_error_db("twin", rank=4), abs=0.5)
     assert hil.calibration.load_twin("twin").predict(np.zeros((3, 6, 6))).shape == (3, 2, 2, 2)
     run = metahil("run", "mine.toml", "--bench", SMALL_BENCH, "--twin", "twin")
     assert run["accuracy"]["over_the_air"] > 0.85
