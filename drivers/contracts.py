@@ -16,7 +16,14 @@ import numpy as np
 
 from hil.common.errors import InputError
 from hil.common.geometry import Antennas, SurfaceSpec
-from hil.drivers.specs import AnalyzerSpec, RadioSpec, SwitchSpec
+from hil.drivers.specs import (
+    AnalyzerSpec,
+    MeterSpec,
+    PositionerSpec,
+    RadioSpec,
+    SourceSpec,
+    SwitchSpec,
+)
 
 # Codes by surface name and offsets from the carrier `[f]` in Hz, to a response `[f, rx, tx]`.
 Room = Callable[[Mapping[str, np.ndarray], np.ndarray], np.ndarray]
@@ -114,6 +121,14 @@ class Stages(Protocol):
         """Send `codes` without latching them. The next `write` may still name other codes."""
 
 
+@runtime_checkable
+class ResetsOnOpen(Protocol):
+    """A surface that opening its line could reset, as DTR resets an Arduino."""
+
+    def avoid_reset(self) -> None:
+        """From now on, open and close so that the board keeps its pattern. Does no I/O."""
+
+
 @dataclass(frozen=True)
 class Capture:
     """Received samples, complex `[rx, n]`. The converter's full scale is 1 in I and in Q."""
@@ -168,6 +183,39 @@ class Switch(Device, Protocol):
 
     def select(self, port: int) -> None:
         """Connect `port`, counted from 0, returning once it has settled."""
+
+
+@runtime_checkable
+class Meter(Device, Protocol):
+    """An instrument that reads a level and no phase, such as a spectrum analyzer."""
+
+    spec: MeterSpec
+
+    def read(self) -> float:
+        """One finite level in dB of `spec.unit`, wholly measured after this call began."""
+
+
+@runtime_checkable
+class Source(Device, Emitter, Protocol):
+    """A signal generator. It never sends more than `spec.power_dbm`."""
+
+    spec: SourceSpec
+
+    def transmit(self) -> None:
+        """Send a CW tone at the bench's frequency and `spec.power_dbm`, until muted."""
+
+
+@runtime_checkable
+class Positioner(Device, Protocol):
+    """One axis of a turntable. Opening and closing it move nothing."""
+
+    spec: PositionerSpec
+
+    def move(self, position_deg: float) -> None:
+        """Go to `position_deg`, returning once it has arrived and settled.
+
+        A position that `spec` cannot reach is an `InputError`, and nothing moves.
+        """
 
 
 def checked_samples(samples: np.ndarray, channels: int) -> np.ndarray:

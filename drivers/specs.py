@@ -1,9 +1,13 @@
 """The settings and the ports that every driver of one kind has."""
 
+import math
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
 
 from hil.common.cells import MAX_BITS, ideal_table, read_cell_table
 from hil.common.errors import InputError
@@ -18,6 +22,8 @@ from hil.common.geometry import (
 from hil.common.settings import PathText, Settings, parse
 from hil.common.ties import Ties
 from hil.common.units import SPEED_OF_LIGHT_M_S
+
+_SAME_DEG = 1e-6  # positions this close differ only by rounding
 
 
 class SurfaceSettings(Settings):
@@ -72,6 +78,68 @@ class SwitchSpec(Settings):
     side: Side
     channel: NonNegativeInt = 0
     ports: int = Field(ge=2, le=MAX_PORTS)
+
+
+class MeterSpec(Settings):
+    """What a meter's levels are in."""
+
+    unit: str = Field("dBm", min_length=1, max_length=40)
+
+
+class SourceSpec(Settings):
+    """A signal generator's level. It has no default, and nothing raises it."""
+
+    power_dbm: float = Field(ge=-150, le=30)
+
+
+class PositionerSpec(Settings):
+    """What a positioner moves, about which axis, and how far.
+
+    Azimuth grows counter-clockwise seen from above, and elevation upward. A surface's position is
+    its turn from where the bench file puts it. An antenna's position is its direction from the
+    first surface's centre, with 0 on the normal of that surface before any turn.
+    With `step_deg`, only its multiples can be reached.
+    """
+
+    axis: Literal["azimuth_deg", "elevation_deg"] = "azimuth_deg"
+    moves: Literal["surface", "receiver", "transmitter"] = "surface"
+    min_deg: float = Field(ge=-720, le=720)
+    max_deg: float = Field(ge=-720, le=720)
+    step_deg: float | None = Field(None, ge=1e-5, le=360)
+
+    @model_validator(mode="after")
+    def _can_travel(self) -> Self:
+        if self.min_deg >= self.max_deg:
+            raise InputError("min_deg must be below max_deg")
+        if not self.min_deg - _SAME_DEG <= self.nearest_deg(0.0) <= self.max_deg + _SAME_DEG:
+            raise InputError("no multiple of step_deg lies between min_deg and max_deg")
+        return self
+
+    def nearest_deg(self, position_deg: float) -> float:
+        """The reachable position that is nearest to `position_deg`."""
+        if self.step_deg is None:
+            return float(min(max(position_deg, self.min_deg), self.max_deg))
+        first = math.ceil((self.min_deg - _SAME_DEG) / self.step_deg)
+        last = math.floor((self.max_deg + _SAME_DEG) / self.step_deg)
+        return round(min(max(round(position_deg / self.step_deg), first), last) * self.step_deg, 9)
+
+    def require_reachable(self, positions_deg: ArrayLike) -> None:
+        """Raise `InputError` for the first position beyond the limits or between two steps."""
+        try:
+            positions = np.asarray(positions_deg, dtype=float).ravel().tolist()
+        except (TypeError, ValueError) as error:
+            raise InputError("positions must be numbers, in degrees") from error
+        for position in positions:
+            if not self.min_deg - _SAME_DEG <= position <= self.max_deg + _SAME_DEG:
+                raise InputError(
+                    f"{position:g} degrees is outside its travel, from min_deg = {self.min_deg:g} "
+                    f"to max_deg = {self.max_deg:g}"
+                )
+            if abs((nearest := self.nearest_deg(position)) - position) > 2 * _SAME_DEG:
+                raise InputError(
+                    f"{position:.9g} degrees is not a multiple of step_deg = {self.step_deg:g}; "
+                    f"the nearest position is {nearest:.9g}"
+                )
 
 
 def antennas_by_channel(side: Side, channels: int, switches: Iterable[SwitchSpec]) -> list[range]:

@@ -51,6 +51,9 @@ class Transport:
     message_based = False  # the device speaks only when asked, and any other read is an error
     chunk_bytes: int | None = None  # the most that the device can take at once
     chunk_pause_s = 0.0
+    avoids_reset = False  # open and close with no edge on DTR, which would reset an Arduino
+    needs_dtr = False  # the device is silent while DTR is low
+    undisturbed = False  # the last opening is known to have reset nothing
 
     def __init__(self, address: str, timeout_s: float, baud: int | None = None) -> None:
         self.address, self.timeout_s, self.baud = address, timeout_s, baud
@@ -173,7 +176,14 @@ class SerialTransport(Transport):
         )
         if not self.address.lower().startswith("rfc2217:"):  # which has no write timeout
             port.write_timeout = self.timeout_s + _CHUNK * BITS_PER_BYTE / self.baud
+        # POSIX raises DTR at every opening, so there it is kept high. Elsewhere it is kept low.
+        posix = sys.platform != "win32" and isinstance(port, serial.Serial)
+        self.undisturbed = self.avoids_reset and not posix and not self.needs_dtr
+        if self.undisturbed:
+            port.dtr = False
         port.open()
+        if self.avoids_reset and posix:
+            self.undisturbed = _keep_dtr_high(port.fileno())
         # An FTDI adapter otherwise holds each short reply back for 16 ms. Only Linux has this.
         with contextlib.suppress(AttributeError, NotImplementedError, ValueError):
             port.set_low_latency_mode(True)
@@ -197,6 +207,16 @@ class SerialTransport(Transport):
     def _pending(self) -> bytes:
         waiting = self._handle.in_waiting
         return bytes(self._handle.read(waiting)) if waiting else b""
+
+
+def _keep_dtr_high(descriptor: int) -> bool:
+    """Stop a POSIX port from dropping DTR when it closes. Returns whether that was so already."""
+    assert sys.platform != "win32"
+    attributes = termios.tcgetattr(descriptor)
+    hangs_up = attributes[2] & termios.HUPCL
+    attributes[2] &= ~termios.HUPCL
+    termios.tcsetattr(descriptor, termios.TCSANOW, attributes)
+    return not hangs_up
 
 
 class TcpTransport(Transport):
@@ -301,6 +321,7 @@ class LineSettings(RetrySettings):
     host: str | None = Field(None, min_length=1)
     resource: str | None = Field(None, min_length=1)
     baud: PositiveInt = 115_200
+    needs_dtr: bool = False  # as a board with USB on its own chip does
     visa_library: str = "@py"
     chunk_bytes: PositiveInt | None = None  # by default, a frame goes in one write
     chunk_pause_s: float = Field(0.02, ge=0, le=1)
@@ -332,6 +353,7 @@ class LineSettings(RetrySettings):
         """The line, not yet open."""
         line = self._line()
         line.chunk_bytes, line.chunk_pause_s = self.chunk_bytes, self.chunk_pause_s
+        line.needs_dtr = self.needs_dtr
         return line
 
     def _line(self) -> Transport:

@@ -2,7 +2,6 @@
 
 import copy
 import math
-import pkgutil
 import threading
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -20,29 +19,22 @@ from hil.bench.rehearsal import twin_room
 from hil.common.errors import DeviceError, InputError, unknown
 from hil.common.geometry import Antennas, SurfaceSpec
 from hil.common.layout import Layout
+from hil.common.plugins import Registry, is_own
 from hil.common.settings import naming, parse
 from hil.drivers import registry
 from hil.drivers.contracts import Context, WallClock
+from hil.drivers.kinds import KINDS
 from hil.drivers.specs import SurfaceSettings
 from hil.drivers.surfaces import opensourceris
 from hil.sim_backends.emulators.base import ADDRESS_KEYS, settings_like
+from hil.sim_backends.emulators.node import NodeEmulator
 from hil.sim_backends.surface import SimSurface
 from hil.sim_backends.world import World
 
-# By kind and real driver: the class in `hil.sim_backends.emulators` that answers it.
-EMULATORS = {
-    "surface": {
-        "opensourceris": "opensourceris:OpenSourceRisEmulator",
-        "openris": "openris:OpenRisEmulator",
-        "template": "template:TemplateEmulator",
-        "stack": "stack:StackEmulator",
-    },
-    "radio": dict.fromkeys(("pluto", "ad9361", "fmcomms5"), "iiod:IiodEmulator"),
-    "analyzer": {"vna": "vna:VnaEmulator"},
-    "switch": {"visa": "switch:SwitchEmulator"},
-}
+# By kind, then by the real driver that each answers.
+EMULATORS = {kind: Registry(f"{kind} emulator", "metahil.emulators", f"{kind}.") for kind in KINDS}
 for _emulators in EMULATORS.values():
-    _emulators["remote"] = "node:NodeEmulator"
+    _emulators[registry.REMOTE] = NodeEmulator
 _RADIO_CHANNELS = {"pluto": 1, "ad9361": 2, "fmcomms5": 4}
 _ANTENNA_SPACING_M = 0.2
 
@@ -78,6 +70,7 @@ class Emulation:
         self._exit = ExitStack()
         self.devices: dict[str, Any] = {}
         self.emulators: dict[str, Any] = {}
+        self._drivers: dict[str, str] = {}  # the real driver that reaches each emulator
         for kind, name, table in bench.file.devices():
             self._add(kind, name, _lowered(table, name))
 
@@ -93,7 +86,7 @@ class Emulation:
                 except OSError as error:
                     raise DeviceError(f"{name}: its emulator cannot start: {error}") from error
                 started.callback(self.emulators[name].stop)
-                table = self._reaching(kind, _lowered(table, name), served)
+                table = self._reaching(kind, name, _lowered(table, name), served)
                 tables[DEVICE_TABLES[kind]][name] = _anchored(table, self._source.folder)
             self.document = replace(self._source, tables=tables)
             Bench(self.document)  # a driver that cannot take this bench says so now
@@ -137,14 +130,13 @@ class Emulation:
         options = dict(self._options.get(name, {}))
         device = self.devices[name] = self._simulated(kind, name, table)
         simulated = self._bench.file.simulated
-        usual = self._usual_driver(kind, device.spec) if simulated else table["driver"].lower()
-        driver = str(options.pop("driver", usual)).lower()
+        usual = self._usual_driver(kind, device.spec) if simulated else table["driver"]
+        usual = registry.spelled(usual)
+        driver = self._drivers[name] = registry.spelled(options.pop("driver", usual))
         if not simulated and driver != usual:
             raise InputError(f"{source}: {place}.driver is {driver!r}, but {name} is {usual!r}")
-        if driver not in EMULATORS[kind]:
-            problem = unknown(f"{kind} emulator", driver, EMULATORS[kind])
-            raise InputError(f"{source}: {name}: {problem}")
-        emulator = pkgutil.resolve_name(f"hil.sim_backends.emulators.{EMULATORS[kind][driver]}")
+        with naming(f"{source}: {name}"):
+            emulator = _emulator_of(kind, driver, options.pop("emulator", None))
         real = {} if simulated else table
         settings = settings_like(emulator.Settings, real, options, source, place)
         try:
@@ -181,12 +173,19 @@ class Emulation:
                 f"{self._source.name}: no emulated radio has {spec.tx} transmit and {spec.rx} "
                 "receive channels; use at most 4 of each, and switches for more antennas"
             )
-        return next(iter(EMULATORS[kind]))
+        installed = [driver for driver in EMULATORS[kind] if driver != registry.REMOTE]
+        usual = KINDS[kind].emulated_as
+        return usual if usual in installed else next(iter(installed), registry.REMOTE)
 
-    def _reaching(self, kind: str, table: Table, served: Table) -> Table:
+    def _reaching(self, kind: str, name: str, table: Table, served: Table) -> Table:
         """The device's table in the new bench file."""
+        served = {"driver": self._drivers[name]} | served
         if not self._bench.file.simulated:
-            return _readdressed(table, served)
+            if served["driver"] != self._drivers[name]:  # a node stands in, as for a person
+                return served
+            # Any key that a lab's own emulator returns may be its address.
+            shipped = type(self.emulators[name]).__module__.startswith("hil.")
+            return _readdressed(table, served) | ({} if shipped else served)
         keys = _keys_of(kind, served["driver"])
         if served["driver"] == "remote":
             keys.discard("cell_table")  # a node states its cells in place
@@ -206,8 +205,23 @@ class _Like(SurfaceSettings):
         return self.known
 
 
+def _emulator_of(kind: str, driver: str, named: object) -> Any:
+    """The class that `emulator` names, or the driver's entry point, or the driver's `Emulator`."""
+    if named is not None:
+        return EMULATORS[kind].find(str(named))
+    real = is_own(driver) or driver in registry.available(kind).keys() - {registry.SIMULATED}
+    if driver in EMULATORS[kind] or not real:
+        return EMULATORS[kind].find(driver)
+    if (emulator := getattr(registry.find(kind, driver), "Emulator", None)) is None:
+        raise InputError(
+            f"the {kind} driver {driver!r} has no emulator. Give its class an `Emulator` "
+            'attribute, or set emulator = "module:Class" in its [emulation] table'
+        )
+    return emulator
+
+
 def _keys_of(kind: str, driver: str) -> set[str]:
-    return set(registry.available(kind)[driver].load().Settings.model_fields)
+    return set(registry.find(kind, driver).Settings.model_fields)
 
 
 def _lowered(table: Mapping[str, Any], source: str) -> Table:

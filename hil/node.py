@@ -19,7 +19,7 @@ from hil.common.errors import InputError, unknown
 from hil.common.settings import parse
 from hil.common.signals import deferring_signals, exiting_on_termination, handling_stops
 from hil.drivers import registry
-from hil.drivers.contracts import Context, Emitter
+from hil.drivers.contracts import Context, Emitter, ResetsOnOpen
 from hil.drivers.pausing import silent_while_stopped
 from hil.drivers.remote.endpoint import Endpoint
 from hil.drivers.remote.keys import NodeKeys, read_keys
@@ -140,6 +140,8 @@ class Node:
     def _build(self, kind: str, name: str, table: dict[str, Any], context: Context) -> Served:
         place = f"{DEVICE_TABLES[kind]}.{name}"
         device = registry.build(kind, name, table, context, self.name, place)
+        if isinstance(device, ResetsOnOpen):  # it is opened anew for each client
+            device.avoid_reset()
         # Gains and powers are set here, and belong in the client's record of a run.
         settings = registry.resolve(kind, table, self.name, place)[1].model_dump(mode="json")
         facts = {"settings": json.dumps(settings)}

@@ -79,6 +79,22 @@ class AnalyzerEffects(Settings):
     sweep_s: NonNegativeFloat = 0.005
 
 
+class MeterEffects(Settings):
+    """Faults of a power meter, and what it hears on a bench with no source."""
+
+    floor_dbm: Level = -100.0  # added to every reading, in power
+    noise_db: Spread = 0.1  # rms, of each reading
+    reading_s: NonNegativeFloat = 0.02
+    foreign_power_dbm: Level = -10.0  # of the transmitter that is not ours
+
+
+class PositionerEffects(Settings):
+    """The time that a move takes."""
+
+    speed_deg_per_s: PositiveFloat = 10.0
+    settle_s: NonNegativeFloat = 0.5
+
+
 class Effects(Settings):
     """The whole table. `seed` fixes the truth: the room, the cells and the radios' faults."""
 
@@ -89,3 +105,5 @@ class Effects(Settings):
     surface: SurfaceEffects = SurfaceEffects()
     radio: RadioEffects = RadioEffects()
     analyzer: AnalyzerEffects = AnalyzerEffects()
+    meter: MeterEffects = MeterEffects()
+    positioner: PositionerEffects = PositionerEffects()

@@ -48,10 +48,8 @@ class Hop:
         self._sight_delay_s = distance_m / SPEED_OF_LIGHT_M_S
         self._sight_by_band: dict[bytes, np.ndarray] = {}
         level = np.sqrt(np.mean(amplitude**2) * scattered)
-        self._rays = {
-            False: self._draw(seed, key, level, 0),
-            True: self._draw(seed, key, level, effects.moved_scatterers),
-        }
+        rays, moved = self._draw(seed, key, level, 0), effects.moved_scatterers
+        self._rays = {False: rays, True: self._draw(seed, key, level, moved) if moved else rays}
 
     @property
     def max_delay_s(self) -> float:

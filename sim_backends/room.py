@@ -16,6 +16,7 @@ from hil.drivers.contracts import Context
 from hil.sim_backends.effects import Effects
 from hil.sim_backends.metasurface import Metasurface
 from hil.sim_backends.paths import Hop
+from hil.sim_backends.poses import Angles, Pose
 
 
 class PhysicalRoom:
@@ -25,45 +26,61 @@ class PhysicalRoom:
         self, specs: Mapping[str, SurfaceSpec], effects: Effects, context: Context
     ) -> None:
         antennas, seed, frequency_hz = context.antennas, effects.seed, context.frequency_hz
+        self._specs, self._effects, self._context = specs, effects, context
         rng = stream(seed, "antennas")
-        tx_m, rx_m = (
+        self._tx_m, self._rx_m = (
             np.array(nominal) + rng.normal(0, effects.room.position_error_m, (len(nominal), 3))
             for nominal in (antennas.tx_m, antennas.rx_m)
         )
-        gain = 10 ** (antennas.gain_dbi / 10)
-
-        def hop(sources_m: np.ndarray, sinks_m: np.ndarray, level: np.ndarray, key: str) -> Hop:
-            if np.linalg.norm(sinks_m[:, None] - sources_m, axis=-1).min() < 1e-3:
-                raise InputError(f"antennas: the two ends of the {key} path stand at one place")
-            return Hop(sources_m, sinks_m, level, frequency_hz, effects.room, seed, key)
-
-        friis = gain * SPEED_OF_LIGHT_M_S / frequency_hz / (4 * np.pi)
-        blocked = np.array(friis * 10 ** (-effects.room.direct_loss_db / 20))
-        self._direct = hop(tx_m, rx_m, blocked, "direct")
         self.surfaces: dict[str, Metasurface] = {}
         for name, spec in specs.items():
             table = true_table(spec, effects, context)
             self.surfaces[name] = Metasurface(
                 spec, table, frequency_hz, effects.surface, seed, name
             )
+        self.place({})
+
+    def place(self, angles: Angles) -> None:
+        """Lay the paths for these positions. The room's scatterers stay where they are."""
+        specs, effects = self._specs, self._effects
+        antennas, frequency_hz = self._context.antennas, self._context.frequency_hz
+        pose = Pose(next(iter(specs.values())), angles)
+        tx_m = pose.antennas_m("transmitter", np.array(antennas.tx_m), self._tx_m)
+        rx_m = pose.antennas_m("receiver", np.array(antennas.rx_m), self._rx_m)
+        cells_m = {name: pose.cells_m(one.positions_m) for name, one in self.surfaces.items()}
+        gain = 10 ** (antennas.gain_dbi / 10)
+
+        def hop(sources_m: np.ndarray, sinks_m: np.ndarray, level: np.ndarray, key: str) -> Hop:
+            if np.linalg.norm(sinks_m[:, None] - sources_m, axis=-1).min() < 1e-3:
+                raise InputError(f"antennas: the two ends of the {key} path stand at one place")
+            return Hop(sources_m, sinks_m, level, frequency_hz, effects.room, effects.seed, key)
+
+        def aperture(name: str, layer: int, others_m: np.ndarray, gain: float) -> np.ndarray:
+            """The amplitude `[cells, others]` that each cell's projected area intercepts at 1 m."""
+            step_m = others_m - cells_m[name][layer][:, None]
+            distance_m = np.linalg.norm(step_m, axis=-1).clip(1e-9)
+            cosine = np.abs(step_m @ pose.normal(specs[name])) / distance_m
+            return np.sqrt(gain * math.prod(specs[name].pitch_m) * cosine / (4 * np.pi))
+
         # The hop into each surface of a route, then the one to the receiver.
-        self._routes: dict[tuple[str, ...], list[Hop]] = {}
+        routes: dict[tuple[str, ...], list[Hop]] = {}
+        friis = gain * SPEED_OF_LIGHT_M_S / frequency_hz / (4 * np.pi)
+        blocked = np.array(friis * 10 ** (-effects.room.direct_loss_db / 20))
+        direct = hop(tx_m, rx_m, blocked, "direct")
         for names in routes_of(antennas, specs):
             first, last = names[0], names[-1]
-            first_m = self.surfaces[first].positions_m[0]
-            hops = [hop(tx_m, first_m, _aperture(specs[first], first_m, tx_m, gain), f"tx-{first}")]
+            hops = [hop(tx_m, cells_m[first][0], aperture(first, 0, tx_m, gain), f"tx-{first}")]
             for before, after in pairwise(names):
-                from_m = self.surfaces[before].positions_m[-1]
-                to_m = self.surfaces[after].positions_m[0]
+                from_m, to_m = cells_m[before][-1], cells_m[after][0]
                 # A cell of area A radiates with the gain 4 pi A / wavelength^2.
-                level = _aperture(specs[after], to_m, from_m, 1.0) * (
-                    _aperture(specs[before], from_m, to_m, 1.0).T
+                level = aperture(after, 0, from_m, 1.0) * (
+                    aperture(before, -1, to_m, 1.0).T
                     * (4 * np.pi * frequency_hz / SPEED_OF_LIGHT_M_S)
                 )
                 hops.append(hop(from_m, to_m, level, f"{before} to {after}"))
-            last_m = self.surfaces[last].positions_m[-1]
-            level = _aperture(specs[last], last_m, rx_m, gain).T
-            self._routes[names] = [*hops, hop(last_m, rx_m, level, f"{last}-rx")]
+            level = aperture(last, -1, rx_m, gain).T
+            routes[names] = [*hops, hop(cells_m[last][-1], rx_m, level, f"{last}-rx")]
+        self._direct, self._routes = direct, routes
 
     @property
     def max_delay_s(self) -> float:
@@ -99,12 +116,3 @@ def true_table(spec: SurfaceSpec, effects: Effects, context: Context) -> np.ndar
         raise InputError(f"true_cell_table has {len(table)} rows for {spec.levels} codes")
     # Like a converter at its limit, codes past the table's end repeat its last row.
     return np.array(table)[np.minimum(np.arange(spec.levels), len(table) - 1)]
-
-
-def _aperture(
-    spec: SurfaceSpec, cells_m: np.ndarray, antennas_m: np.ndarray, gain: float
-) -> np.ndarray:
-    """The amplitude `[cells, antennas]` that each cell's projected area intercepts at 1 m."""
-    step_m = antennas_m - cells_m[:, None]
-    cosine = np.abs(step_m @ spec.axes()[0]) / np.linalg.norm(step_m, axis=-1).clip(1e-9)
-    return np.sqrt(gain * math.prod(spec.pitch_m) * cosine / (4 * np.pi))

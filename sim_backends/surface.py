@@ -13,6 +13,7 @@ class SimSurface(SimDevice):
     """Latches codes into the world. It powers up with every code at 0."""
 
     Settings = SurfaceSettings
+    needs_antennas = False
 
     def __init__(self, name: str, settings: SurfaceSettings, context: Context) -> None:
         super().__init__(name, context)

@@ -16,6 +16,7 @@ from hil.sim_backends.effects import Effects
 from hil.sim_backends.room import PhysicalRoom
 
 if TYPE_CHECKING:
+    from hil.sim_backends.meter import SimSource
     from hil.sim_backends.radio import SimRadio
 
 _LENT_ROOM_DELAY_S = 1e-6
@@ -61,6 +62,8 @@ class World:
         self.codes: dict[str, np.ndarray] = {}
         self.switches: dict[SwitchSpec, int] = {}  # each one's selected port
         self.transmitter: SimRadio | None = None
+        self.source: SimSource | None = None
+        self.angles: dict[tuple[str, str], float] = {}  # by what a positioner moves, and its axis
         self._start_s = self.clock.now_s()
         self._age_s = self.fresh("age").uniform(0, settings.room.max_age_s)
         self._changes: list[_Change] = []
@@ -99,6 +102,12 @@ class World:
         change = _Change(self.elapsed_s(), self.codes)
         self._changes = [c for c in self._changes if self._unsettled(c) > 0] + [change]
         self.codes, self._foreseen = {**self.codes, name: codes}, None
+
+    def turn(self, moves: str, axis: str, position_deg: float) -> None:
+        """Put the surfaces, or the antennas of one end, at a positioner's new position."""
+        angles = self.angles | {(moves, axis): position_deg}
+        self.room.place(angles)
+        self.angles, self._foreseen = angles, None
 
     def foresee(self) -> None:
         """Work out the next response now. A real room answers at once, and so should emulators."""
@@ -152,10 +161,13 @@ class World:
 class SimDevice:
     """What every simulated device does alike."""
 
+    needs_antennas = True
+
     def __init__(self, name: str, context: Context) -> None:
         if not isinstance(context.simulation, World):
             raise InputError("a simulated device needs a simulated bench around it")
-        if not context.room and not (context.antennas.tx_m and context.antennas.rx_m):
+        placed = context.room or (context.antennas.tx_m and context.antennas.rx_m)
+        if self.needs_antennas and not placed:
             raise InputError("a simulated bench needs antennas.tx_m and antennas.rx_m")
         self.name = name
         self.world = context.simulation

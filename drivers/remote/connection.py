@@ -101,7 +101,7 @@ class Connection:
         threading.Thread(target=_beat, args=arguments, name="heartbeat", daemon=True).start()
 
     def call(
-        self, method: wire.Method, array: np.ndarray | None = None, **fields: Any
+        self, method: str, array: np.ndarray | None = None, **fields: Any
     ) -> tuple[wire.Reply, Any]:
         """Ask until the node answers. It acts once, however often it is asked."""
         self._number += 1

@@ -50,8 +50,8 @@ class NodeSettings(Settings):
         return self
 
 
-class _Remote:
-    """What the four drivers share. A node that stops answering closes the device."""
+class Remote:
+    """What every `remote` driver shares. A node that stops answering closes the device."""
 
     _KIND: ClassVar[str]
     spec: Any
@@ -118,7 +118,7 @@ class _Remote:
             raise InputError(f"{where} describes the device otherwise; its table needs:{lines}")
 
     def _call(
-        self, method: wire.Method, array: np.ndarray | None = None, **fields: Any
+        self, method: str, array: np.ndarray | None = None, **fields: Any
     ) -> tuple[wire.Reply, Any]:
         try:
             answer = self._open_connection().call(method, array, **fields)
@@ -140,7 +140,7 @@ class _Remote:
             connection.close()
 
 
-class _RemoteChecked(_Remote):
+class _RemoteChecked(Remote):
     def check(self) -> bool:
         return not self._can("check") or bool(self._call("check")[0].value)
 
@@ -149,7 +149,7 @@ class _RemoteChecked(_Remote):
         return method in self._facts["methods"]
 
 
-class _RemoteEmitter(_Remote):
+class RemoteEmitter(Remote):
     def mute(self) -> None:
         if self._connection is not None:
             self._call("mute")
@@ -203,7 +203,7 @@ class RemoteRadioSettings(RadioSpec, NodeSettings):
     sample_rate_hz: float = Field(4e6, gt=0)
 
 
-class RemoteRadio(_RemoteEmitter):
+class RemoteRadio(RemoteEmitter):
     """Its captures are timed on this bench's clock."""
 
     Settings = RemoteRadioSettings
@@ -235,7 +235,7 @@ class RemoteAnalyzerSettings(AnalyzerSpec, NodeSettings):
     rx: int = Field(1, ge=1)
 
 
-class RemoteAnalyzer(_RemoteEmitter):
+class RemoteAnalyzer(RemoteEmitter):
     """A sweep must end within `timeout_s`."""
 
     Settings = RemoteAnalyzerSettings

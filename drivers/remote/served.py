@@ -1,6 +1,7 @@
 """One device on a node: what each request does to it."""
 
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -8,17 +9,9 @@ import numpy as np
 from hil.common.errors import InputError
 from hil.common.progress import log
 from hil.drivers.contracts import Emitter
+from hil.drivers.kinds import KINDS
 from hil.drivers.remote import wire
 from hil.drivers.remote.shapes import keys_of
-
-_METHODS = {
-    "surface": ("write", "stage", "check"),
-    "radio": ("tune", "transmit", "capture", "mute"),
-    "analyzer": ("sweep", "mute"),
-    "switch": ("select", "check"),
-}
-_TAKE_ARRAY = ("write", "stage", "transmit", "sweep")
-_TAKE_NUMBER = {"tune": float, "capture": int, "select": int}
 
 
 class Served:
@@ -29,7 +22,7 @@ class Served:
     ) -> None:
         self.kind, self.device = kind, device
         self._frequency_hz, self._facts = frequency_hz, facts
-        self._methods = [method for method in _METHODS[kind] if hasattr(device, method)]
+        self._methods = {m: takes for m, takes in KINDS[kind].methods.items() if hasattr(device, m)}
         self._retuned = self._cut_off = False
         self._waveform: np.ndarray | None = None  # what the client believes to be on the air
 
@@ -44,20 +37,21 @@ class Served:
             return self.device.close(), None
         if method not in self._methods:
             raise InputError(f"this {self.kind} cannot {method}")
-        if (method in _TAKE_ARRAY) != (array is not None) or not isinstance(
-            request.value, _TAKE_NUMBER.get(method, type(None))
-        ):
+        arguments = [given for given in (array, request.value) if given is not None]
+        takes = self._methods[method]
+        if list(map(type, arguments)) != ([takes] if takes else []):
             raise InputError(f"{method} has the wrong argument")
         if method == "capture":
             return self._capture(int(request.value or 0), now_s)
         self._retuned |= method == "tune"
-        arguments = [given for given in (array, request.value) if given is not None]
         result = getattr(self.device, method)(*arguments)
         if method in ("transmit", "mute"):
             self._waveform, self._cut_off = array, False
         if method == "sweep":
             return None, np.asarray(result, complex)
-        return bool(result) if method == "check" else None, None
+        if method == "check":
+            return bool(result), None
+        return float(result) if isinstance(result, Real) else None, None
 
     def silence(self) -> None:
         """Mute the device without its client's asking, or failing that, close it."""
@@ -86,7 +80,7 @@ class Served:
             "kind": self.kind,
             "frequency_hz": self._frequency_hz,
             "keys": keys_of(self.device.spec),
-            "methods": self._methods,
+            "methods": list(self._methods),
             "settle_s": getattr(self.device, "settle_s", 0.0),
             "identity": {**self.device.identity(), **self._facts},
         }

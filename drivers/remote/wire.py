@@ -9,9 +9,10 @@ import struct
 from typing import Any, Literal, TypeVar
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError, field_validator
 
 from hil.common.errors import InputError, MetahilError
+from hil.drivers.kinds import KINDS
 
 VERSION = 1
 MAX_ARRAY_BYTES = 2**26
@@ -21,21 +22,7 @@ _PREFIX = struct.Struct("<7sBI")
 MAX_BYTES = _PREFIX.size + MAX_HEADER_BYTES + MAX_ARRAY_BYTES
 SAMPLE = np.dtype("<c8")  # holds a 24-bit converter's values exactly
 
-Method = Literal[
-    "open",
-    "close",
-    "beat",
-    "time",
-    "write",
-    "stage",
-    "check",
-    "tune",
-    "transmit",
-    "capture",
-    "mute",
-    "sweep",
-    "select",
-]
+_METHODS = {"open", "close", "beat", "time"}.union(*(kind.methods for kind in KINDS.values()))
 
 
 class WireError(MetahilError):
@@ -55,10 +42,17 @@ class Request(_Header):
     device: str = Field(max_length=200)
     session: str = Field(min_length=1, max_length=64)
     number: NonNegativeInt
-    method: Method
+    method: str
     value: int | float | None = None
     client: str = Field("", max_length=64)  # the same for all the devices of one bench
     holder: str = Field("", max_length=1000)
+
+    @field_validator("method")
+    @classmethod
+    def _is_a_method(cls, method: str) -> str:
+        if method not in _METHODS:
+            raise InputError("no kind of device has that method")
+        return method
 
 
 class Reply(_Header):

@@ -63,6 +63,9 @@ class Board:
         self._is_open = False
         self.line.close()
 
+    def avoid_reset(self) -> None:
+        self.line.avoids_reset = True
+
     def identity(self) -> dict[str, str]:
         return {"model": type(self).__name__, "address": self.line.address}
 

@@ -12,7 +12,7 @@ from hil.common.errors import DeviceError, InputError
 from hil.common.geometry import MAX_LAYERS, Point
 from hil.common.settings import Settings
 from hil.drivers import registry
-from hil.drivers.contracts import Checks, Context, Stages, Surface
+from hil.drivers.contracts import Checks, Context, ResetsOnOpen, Stages, Surface
 from hil.drivers.surfaces.board import MayOverrun
 
 T = TypeVar("T")
@@ -91,6 +91,11 @@ class BoardStack:
                 closing.callback(board.close)
             if pool:
                 pool.shutdown()
+
+    def avoid_reset(self) -> None:
+        for board in self.boards:
+            if isinstance(board, ResetsOnOpen):
+                board.avoid_reset()
 
     def identity(self) -> dict[str, str]:
         facts = {"model": f"stack of {len(self.boards)} boards"}

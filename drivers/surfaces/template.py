@@ -64,6 +64,8 @@ class TemplateBoard(Board):
         return self._format.text("prefix", frame) + cells + self._format.text("terminator", frame)
 
     def _greet(self) -> None:
+        if self.line.undisturbed:
+            return
         greeting, heard = self._format.text("greeting"), b""
         if not greeting:
             time.sleep(self._boot_s)

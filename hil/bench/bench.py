@@ -2,17 +2,20 @@
 
 import atexit
 import itertools
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from types import TracebackType
 from typing import Any, Self
+
+from numpy.typing import ArrayLike
 
 from hil import config
 from hil.bench.file import DEVICE_TABLES, BenchFile
 from hil.bench.lock import owning
 from hil.bench.notebook import muting_after_failed_cells
 from hil.bench.rehearsal import TwinRoom, twin_room
-from hil.common.errors import DeviceError, InputError
+from hil.common.errors import DeviceError, InputError, unknown
 from hil.common.geometry import Side
 from hil.common.layout import Codes, CodesLike, Layout
 from hil.common.routes import require_facing
@@ -25,8 +28,12 @@ from hil.drivers.contracts import (
     Context,
     Device,
     Emitter,
+    Meter,
+    Positioner,
     Radio,
+    ResetsOnOpen,
     Room,
+    Source,
     Stages,
     Surface,
     Switch,
@@ -56,6 +63,15 @@ class Bench:
             noise. By default each opening has a new one.
         room: On a simulated bench, stands in for the room. It maps codes by surface name, and
             offsets from the carrier `[f]` in Hz, to a complex response `[f, rx, tx]`.
+        keep_pattern: Open and close the boards' lines without resetting a board, so that a pattern
+            stays on the surface from one process to the next.
+
+    Attributes:
+        surfaces, switches, positioners: The devices of that kind, by name.
+        transmitter, receiver, analyzer, meter, source: That device, or None.
+        layout: The channel's tones, ports and surfaces. With no radio or analyzer it has one tone,
+            at the carrier.
+        positions: Where `move` has put each positioner since the bench was opened, in degrees.
 
     Raises:
         InputError: The file is wrong.
@@ -73,6 +89,7 @@ class Bench:
         *,
         opening: str | None = None,
         room: Room | None = None,
+        keep_pattern: bool = False,
     ) -> None:
         if any(key.lower().partition(".")[0] == "emulation" for key in overrides or ()):
             raise InputError("emulation would have no effect: only `metahil emulate` reads it")
@@ -85,11 +102,19 @@ class Bench:
         self.surfaces: dict[str, Surface] = self._of_kind("surface")
         self.switches: dict[str, Switch] = self._of_kind("switch")
         self.analyzer: Analyzer | None = next(iter(self._of_kind("analyzer").values()), None)
+        self.meter: Meter | None = next(iter(self._of_kind("meter").values()), None)
+        self.source: Source | None = next(iter(self._of_kind("source").values()), None)
+        self.positioners: dict[str, Positioner] = self._of_kind("positioner")
+        self.positions: dict[str, float] = {}
+        for surface in self.surfaces.values():
+            if keep_pattern and isinstance(surface, ResetsOnOpen):
+                surface.avoid_reset()
         self.transmitter, self.receiver = self._radio("tx"), self._radio("rx")
-        self.grid = Grid(self.link.tones, self._sample_rate_hz())
+        self.grid = Grid(self.link.tones if self.file.coherent else 1, self._sample_rate_hz())
         with naming(self.name):
             self.layout = self._layout()
             self._check_sizes()
+            self._check_axes()
             require_facing(self.layout.routes, self.layout.surfaces)
             if isinstance(room, TwinRoom):
                 room.require_fit(self.layout)
@@ -144,6 +169,7 @@ class Bench:
             return
         with self._exit, deferring_signals(), ExitStack() as closing:
             self._spent_s, self._exit, self._held = self.elapsed_s, None, {}
+            self.positions = {}
             atexit.unregister(self.close)
             for device in sorted(self.devices.values(), key=lambda d: isinstance(d, Emitter)):
                 closing.callback(device.close)
@@ -183,8 +209,7 @@ class Bench:
 
         The `following` state, if it is known, starts on its way to the boards during that wait.
         """
-        if self._exit is None:
-            raise DeviceError(f"{self.name} is not open: use `with Bench(...) as bench:`")
+        self._require_open()
         changed = self._changed(self.layout.checked(codes))
         for name, array in changed.items():
             self._held.pop(name, None)  # unknown, should the write fail
@@ -211,9 +236,46 @@ class Bench:
             self._held = {}
         return all(held)
 
+    def require_reachable(self, plan: Mapping[str, ArrayLike]) -> None:
+        """Check a whole plan before anything moves. The bench need not be open.
+
+        Args:
+            plan: By positioner's name, one position or many, in degrees.
+
+        Raises:
+            InputError: A name is unknown, or a position is beyond the limits or between two steps.
+        """
+        for name, positions_deg in plan.items():
+            if name not in self.positioners:
+                none = "" if self.positioners else "; the bench has no [positioners.NAME] table"
+                raise InputError(f"{unknown('positioner', name, self.positioners)}{none}")
+            with naming(name):
+                self.positioners[name].spec.require_reachable(positions_deg)
+
+    def move(self, positions_deg: Mapping[str, float]) -> None:
+        """Move the named positioners in turn, and wait until they have settled.
+
+        One that `move` has already put there stays still.
+
+        Raises:
+            InputError: A position cannot be reached. Nothing has moved.
+            DeviceError: A positioner did not arrive.
+        """
+        self._require_open()
+        self.require_reachable(positions_deg)
+        for name, position_deg in positions_deg.items():
+            if self.positions.get(name) != (target_deg := float(position_deg)):
+                self.positions.pop(name, None)  # unknown, should the move fail
+                self.positioners[name].move(target_deg)
+                self.positions[name] = target_deg
+
     def mute(self) -> None:
         """Silence every transmitter."""
         mute_all(self.devices.values())
+
+    def _require_open(self) -> None:
+        if self._exit is None:
+            raise DeviceError(f"{self.name} is not open: use `with Bench(...) as bench:`")
 
     def _count_interruption(self) -> None:
         self.interruptions += 1
@@ -254,6 +316,12 @@ class Bench:
         table = self._simulation_table()
         effects = registry.resolve("simulation", table, self.name, "simulation")[1]
         return twin_room(effects, self.document)
+
+    def _check_axes(self) -> None:
+        axes = [(one.spec.moves, one.spec.axis) for one in self.positioners.values()]
+        for moves, axis in axes:
+            if axes.count((moves, axis)) > 1:
+                raise InputError(f"two positioners move the {moves} in {axis}")
 
     def _check_sizes(self) -> None:
         for name, spec in self.layout.surfaces.items():
@@ -302,12 +370,14 @@ class Bench:
             )
         if self.analyzer:
             channels.add((self.analyzer.spec.tx, self.analyzer.spec.rx))
+        if antennas.reference_channel and not self.file.coherent:
+            raise InputError("antennas.reference_channel needs a radio")
         if len(channels) > 1:
             raise InputError(f"the radio and the analyzer differ in (tx, rx): {channels}")
         switches = [switch.spec for switch in self.switches.values()]
         ports = {}
         sides: tuple[Side, Side] = ("tx", "rx")
-        for side, number in zip(sides, channels.pop(), strict=True):
+        for side, number in zip(sides, channels.pop() if channels else (1, 1), strict=True):
             if number < 1:
                 raise InputError("a reference channel needs a second receive channel")
             ports[side] = antennas_by_channel(side, number, switches)[-1].stop
@@ -317,7 +387,7 @@ class Bench:
                 )
         return Layout(
             frequency_hz=self.file.bench.frequency_hz,
-            tones_hz=tuple(self.grid.offsets_hz),
+            tones_hz=tuple(self.grid.offsets_hz) if self.file.coherent else (0.0,),
             surfaces={name: surface.spec for name, surface in self.surfaces.items()},
             antennas=antennas,
             tx=ports["tx"],

@@ -1,24 +1,32 @@
 """The tables of a bench file."""
 
 import re
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, create_model, model_validator
 
-from hil.common.errors import InputError, unknown
+from hil.common.errors import InputError
 from hil.common.geometry import Antennas
 from hil.common.routes import routes_of
-from hil.common.settings import Settings
-from hil.drivers.registry import SIMULATED, available
+from hil.common.settings import Settings, naming
+from hil.drivers.kinds import KINDS
+from hil.drivers.registry import SIMULATED, require_known, spelled
 from hil.link.settings import LinkTable
 
 DeviceTables = dict[str, dict[str, Any]]
-DEVICE_TABLES = {
-    "surface": "surfaces",
-    "radio": "radios",
-    "analyzer": "analyzers",
-    "switch": "switches",
-}
+DEVICE_TABLES = {name: kind.table for name, kind in KINDS.items()}
+
+if TYPE_CHECKING:
+
+    class _Devices(Settings):
+        def __getattr__(self, table: str) -> DeviceTables: ...
+
+else:
+    _Devices = create_model(
+        "_Devices",
+        __base__=Settings,
+        **{table: (DeviceTables, Field(default_factory=dict)) for table in DEVICE_TABLES.values()},
+    )
 
 
 class BenchTable(Settings):
@@ -26,19 +34,15 @@ class BenchTable(Settings):
 
     frequency_hz: float = Field(ge=1e6, le=1e13)
     notes: str = ""
-    sound_with: Literal["radio", "analyzer"] | None = None  # by default the analyzer, if any
+    sound_with: Literal["radio", "analyzer", "meter"] | None = None  # by default, any analyzer
 
 
-class BenchFile(Settings):
-    """A whole file. Each device's table is checked by its driver."""
+class BenchFile(_Devices):
+    """A whole file, with a table for each kind of device. A driver checks its device's keys."""
 
     bench: BenchTable
     link: LinkTable = LinkTable()
     antennas: Antennas = Antennas()
-    surfaces: DeviceTables = Field(default_factory=dict)
-    radios: DeviceTables = Field(default_factory=dict)
-    analyzers: DeviceTables = Field(default_factory=dict)
-    switches: DeviceTables = Field(default_factory=dict)
     simulation: dict[str, Any] | None = None
     emulation: DeviceTables | None = None  # read by `metahil emulate` alone
 
@@ -54,6 +58,11 @@ class BenchFile(Settings):
     def simulated(self) -> bool:
         return any(_is_simulated(table) for _, _, table in self.devices())
 
+    @property
+    def coherent(self) -> bool:
+        """Whether the bench has an instrument that measures phase."""
+        return bool(self.radios or self.analyzers)
+
     @model_validator(mode="after")
     def _is_a_bench(self) -> Self:
         names = [name for _, name, _ in self.devices()]
@@ -63,16 +72,22 @@ class BenchFile(Settings):
         if not self.surfaces:
             raise InputError("a bench needs at least one [surfaces.NAME] table")
         routes_of(self.antennas, self.surfaces)
-        if not self.radios and not self.analyzers:
-            raise InputError("a bench needs a [radios.NAME] or an [analyzers.NAME] table")
-        if len(self.analyzers) > 1:
-            raise InputError("a bench has at most one analyzer")
+        for record in KINDS.values():
+            if record.single and len(getattr(self, record.table)) > 1:
+                raise InputError(f"a bench has at most one {record.name}")
+        if self.coherent and (self.meters or self.sources):
+            raise InputError(
+                "a meter or a source stands in place of radios and analyzers; "
+                "give each set of instruments a bench file of its own"
+            )
+        if not self.coherent and self.link.tones not in (1, LinkTable().tones):
+            raise InputError("link.tones needs a radio or an analyzer; this bench has one tone")
         if (wanted := self.bench.sound_with) and not getattr(self, DEVICE_TABLES[wanted]):
             raise InputError(f"bench.sound_with is {wanted!r}, but the bench has none")
         for kind, name, table in self.devices():
-            if _driver(table) and _driver(table) not in available(kind):
-                problem = unknown(f"{kind} driver", _driver(table), available(kind))
-                raise InputError(f"{DEVICE_TABLES[kind]}.{name}: {problem}")
+            if _driver(table):
+                with naming(f"{DEVICE_TABLES[kind]}.{name}"):
+                    require_known(kind, _driver(table))
         real = [name for _, name, table in self.devices() if _driver(table) not in ("", SIMULATED)]
         if real and (self.simulated or self.simulation is not None):
             raise InputError(
@@ -83,7 +98,7 @@ class BenchFile(Settings):
 
 
 def _driver(table: dict[str, Any]) -> str:
-    return next((str(value).lower() for key, value in table.items() if key.lower() == "driver"), "")
+    return next((spelled(value) for key, value in table.items() if key.lower() == "driver"), "")
 
 
 def _is_simulated(table: dict[str, Any]) -> bool:

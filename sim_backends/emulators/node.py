@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from hil.drivers.contracts import Analyzer, Radio, Surface
+from hil.drivers.kinds import kind_of
 from hil.drivers.remote import wire
 from hil.drivers.remote.endpoint import Endpoint
 from hil.drivers.remote.served import Served
@@ -17,7 +17,6 @@ from hil.drivers.remote.shapes import keys_of
 from hil.sim_backends.emulators.base import HOST
 from hil.sim_backends.emulators.faults import Fault, Faults, FaultySettings
 
-_KINDS = {"surface": Surface, "radio": Radio, "analyzer": Analyzer, "switch": object}
 _ENVELOPE = 7  # the bytes that name the protocol
 
 
@@ -30,9 +29,10 @@ class _InRoom(Served):
     """Holds the bench's lock while it uses its device."""
 
     def __init__(self, device: Any, lock: AbstractContextManager[Any]) -> None:
-        kind = next(name for name, contract in _KINDS.items() if isinstance(device, contract))
+        kind = kind_of(device)
+        assert kind is not None
         facts = {"emulated": "a simulated node"}
-        super().__init__(kind, device, device.world.context.frequency_hz, facts)
+        super().__init__(kind.name, device, device.world.context.frequency_hz, facts)
         self._lock = lock
 
     def perform(

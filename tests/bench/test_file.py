@@ -31,7 +31,7 @@ WRONG = [
     ({"bench.frequency_hz": float("nan")}, "bench.frequency_hz"),
     ({"bench.sound_with": "analyzer"}, "the bench has none"),
     ({"surfaces": {}}, "at least one"),
-    ({"radios": {}}, "a bench needs a"),
+    ({"meters.level": {"driver": "sim"}}, "in place of radios"),
     ({"radios.ris": {"driver": "sim"}}, "must be unique"),
     ({"radios.two": {"driver": "sim"}}, "exactly one radio"),
     ({"surfaces.ris.bits": True}, "surfaces.ris: key 'bits' takes no true or false"),
