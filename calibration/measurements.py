@@ -31,6 +31,7 @@ def checked_batch(layout: Layout, codes: CodesLike) -> Codes:
         if isinstance(array := named.get(name), np.ndarray)
         and (array.dtype, array.shape[1:]) == (np.uint8, spec.shape)
         and int(array.max(initial=0)) < spec.levels
+        and spec.tied is None
     }
     if len(ready) == len(named) == len(layout.surfaces) and len({*map(len, ready.values())}) == 1:
         return ready

@@ -94,7 +94,7 @@ def latches_codes(subject: Subject) -> None:
     surface.open()
     _require(surface.settle_s >= 0, "settle_s is negative")
     corner = np.zeros(surface.spec.shape, np.uint8)
-    corner[0, 0, -1] = 1
+    corner[surface.spec.controls == surface.spec.controls[0, 0, -1]] = 1
     for codes in (corner, np.full_like(corner, surface.spec.levels - 1), *_patterns(surface, 4)):
         given = codes.copy()
         surface.write(given)
@@ -261,8 +261,7 @@ def _use(subject: Subject) -> None:
 
 
 def _patterns(surface: Surface, count: int) -> np.ndarray:
-    shape = (count, *surface.spec.shape)
-    return stream(0, "conformance").integers(surface.spec.levels, size=shape, dtype=np.uint8)
+    return surface.spec.random_codes(count, stream(0, "conformance"))
 
 
 def _tone(radio: Radio, cycles_per_sample: float) -> np.ndarray:

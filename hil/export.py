@@ -109,7 +109,7 @@ def _bench_facts(bench: Bench) -> dict[str, Any]:
         "reference_channel": bench.file.antennas.reference_channel,
         "tones_hz": list(bench.layout.tones_hz),
         "surfaces": {
-            name: {"shape": list(spec.shape), "levels": spec.levels}
+            name: {"shape": list(spec.shape), "levels": spec.levels, "tied": spec.tied}
             for name, spec in bench.layout.surfaces.items()
         },
     }

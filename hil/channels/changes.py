@@ -7,7 +7,7 @@ from torch import Tensor
 
 from hil.calibration.states import States
 from hil.channels.seam import Channel, Forecasts, Wrapper, capability, through
-from hil.sounding.cascade import last_cells, last_layers
+from hil.sounding.cascade import last_cells, last_controls, last_layers
 
 
 class ChangedRoom(Wrapper):
@@ -31,11 +31,18 @@ class ChangedRoom(Wrapper):
         terms = torch.randn(blocks, 1 + cells, *known.shape[2:], dtype=torch.complex64, **drawn)
         self._terms = terms * (share * share.new_tensor(powers)[:, None, None]).sqrt()
         self._kept = (1 - share).sqrt()
+        self._controls = {
+            name: torch.tensor(last_controls(self.layout.surfaces[name]), device=share.device)
+            for name in last_layers(self.layout)
+        }
 
     def __call__(self, states: States, symbols: Tensor) -> Tensor:
         terms = self._terms[:, :1]
         if states:
-            cells = [states[name].response[:, -1].flatten(1) for name in last_layers(self.layout)]
+            cells = [
+                states[name].response[:, -1].flatten(1)[:, controls]
+                for name, controls in self._controls.items()
+            ]
             terms = terms + self._driven(torch.cat(cells, 1)[:, None], slice(1, None))
         new = through(terms.expand(-1, *self.layout.shape), symbols)
         return self.inner(states, self._kept * symbols) + new

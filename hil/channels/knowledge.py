@@ -122,7 +122,14 @@ class Knowledge(nn.Module):
         """The true direct path and cascade, `[fades, 1 + last cells, values]`."""
         terms = [links.direct[:, None]]
         if self._surfaces:
-            terms.append(channel.cascade(links, self._states(slice(1))))
+            specs = self.layout.surfaces.values()
+            cascade = channel.cascade(links, self._states(slice(1)))
+            for spec, own in zip(specs, cascade.split([s.cells for s in specs], 1), strict=True):
+                if spec.tied is not None:  # tied cells act as one
+                    controls = torch.tensor(spec.controls[0].ravel(), device=own.device)
+                    summed = own.new_zeros(len(own), spec.layer_controls, *own.shape[2:])
+                    own = summed.index_add(1, controls, own)
+                terms.append(own)
         return torch.cat(terms, 1).flatten(2)
 
     def _from_bench(self, air: Measures, samples: int) -> Tensor:

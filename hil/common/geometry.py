@@ -81,6 +81,11 @@ class SurfaceSpec(Settings):
         """The free controls of all layers."""
         return len(self.first_cells)
 
+    @property
+    def layer_controls(self) -> int:
+        """The free controls of one layer."""
+        return self.control_count // self.layers
+
     def to_cells(self, values: np.ndarray) -> np.ndarray:
         """`values` `[..., controls]` given to each control's cells, `[..., layers, rows, cols]`."""
         if self.tied is None:

@@ -11,6 +11,7 @@ from hil.common.errors import InputError
 from hil.common.geometry import Antennas, Routes, SurfaceSpec
 from hil.common.routes import routes_of
 from hil.common.settings import Settings
+from hil.common.ties import described
 from hil.common.units import SPEED_OF_LIGHT_M_S
 
 # By surface name: uint8 `[layers, rows, cols]`, or `[n, layers, rows, cols]` for a batch.
@@ -109,6 +110,18 @@ class Layout(Settings):
         for (key, mine), theirs in zip(facts(self).items(), facts(other).values(), strict=True):
             if mine != theirs:
                 raise InputError(f"{what} has {key} {mine}, but the bench has {theirs}")
+        for name, spec in self.surfaces.items():
+            bench = other.surfaces[name]
+            if not np.array_equal(spec.controls, bench.controls):
+                raise InputError(
+                    f"{what} has {name} with {_wiring(spec)}, but the bench ties its cells "
+                    f"differently: it has {_wiring(bench)}"
+                )
+
+
+def _wiring(spec: SurfaceSpec) -> str:
+    cells = "no tied cells" if spec.tied is None else f"cells tied {described(spec.tied)}"
+    return f"{cells} ({spec.control_count} controls)"
 
 
 def take(codes: Codes, index: int | slice | np.ndarray) -> Codes:

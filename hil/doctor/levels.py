@@ -96,7 +96,7 @@ def _headroom(meter: Meter, responses: np.ndarray, moving: bool) -> Iterator[Fin
         return
     # Cells that add in power at random add in amplitude when focused, less the quantiser's loss.
     specs = bench.layout.surfaces.values()
-    gain = math.sqrt(sum(spec.cells * np.sinc(1 / spec.levels) ** 2 for spec in specs))
+    gain = math.sqrt(sum(spec.layer_controls * np.sinc(1 / spec.levels) ** 2 for spec in specs))
     static = responses.mean(0) * meter.coherent
     varying = np.sqrt(np.mean(np.abs(responses - static) ** 2, axis=0))
     focused_db = ratio_db(1, peak(np.abs(static) + gain * varying) ** 2)

@@ -9,6 +9,7 @@ from torch import Tensor
 from hil.calibration.states import SurfaceState
 from hil.calibration.twin import Twin
 from hil.channels.bench import STALE_DB
+from hil.common.geometry import SurfaceSpec
 from hil.common.layout import Codes
 from hil.common.progress import progress
 from hil.common.seeds import stream
@@ -86,18 +87,18 @@ def _rms(responses: Tensor) -> Tensor:
 
 @torch.enable_grad()
 def slopes(twin: Twin, codes: Tensor, pair: tuple[int, int]) -> tuple[Tensor, Tensor]:
-    """One port pair's response `[n, tones]` at flat `codes` `[n, cells]`, and its derivative.
+    """One port pair's response `[n, tones]` at `codes` `[n, controls]`, and its derivative.
 
-    The derivative `[n, cells, tones]` is with respect to each cell's table response.
+    The derivative `[n, controls, tones]` is with respect to each control's table response.
     """
     layout = twin.layout
     nominal = tables(twin).T.gather(0, codes).requires_grad_()
-    sizes = [spec.layers * spec.cells for spec in layout.surfaces.values()]
+    sizes = [spec.control_count for spec in layout.surfaces.values()]
     pieces = zip(
         layout.surfaces.items(), nominal.split(sizes, 1), codes.split(sizes, 1), strict=True
     )
     states = {
-        name: SurfaceState(piece.unflatten(1, spec.shape), index.unflatten(1, spec.shape))
+        name: SurfaceState(_on_cells(piece, spec), _on_cells(index, spec))
         for (name, spec), piece, index in pieces
     }
     response = twin.model(states)[:, :, pair[0], pair[1]]
@@ -109,21 +110,29 @@ def slopes(twin: Twin, codes: Tensor, pair: tuple[int, int]) -> tuple[Tensor, Te
     return response.detach(), torch.stack(gradients, -1)
 
 
+def _on_cells(values: Tensor, spec: SurfaceSpec) -> Tensor:
+    """`values` `[n, controls]` given to each control's cells, `[n, layers, rows, cols]`."""
+    if spec.tied is None:
+        return values.unflatten(1, spec.shape)
+    return values[:, torch.tensor(spec.controls, device=values.device)]
+
+
 def tables(twin: Twin) -> Tensor:
-    """Every cell's table `[cells, levels]`. A shorter table repeats, so any index is a code."""
+    """Each control's table `[controls, levels]`. A shorter one repeats, so any index is a code."""
     specs = twin.layout.surfaces.values()
     levels = torch.arange(max(spec.levels for spec in specs))
     rows = [
-        torch.tensor(spec.table)[levels % spec.levels].expand(spec.layers * spec.cells, -1)
+        torch.tensor(spec.table)[levels % spec.levels].expand(spec.control_count, -1)
         for spec in specs
     ]
     return torch.cat(rows).to(twin.model.scale)
 
 
 def random_flat(twin: Twin, count: int, seed: int) -> Tensor:
-    """Random flat codes `[count, cells]`."""
+    """Random codes `[count, controls]`."""
     codes = twin.layout.random_codes(count, stream(seed, "search"))
-    flat = torch.cat([torch.from_numpy(c).flatten(1) for c in codes.values()], 1)
+    specs = twin.layout.surfaces.items()
+    flat = torch.cat([torch.from_numpy(spec.to_controls(codes[name])) for name, spec in specs], 1)
     return flat.long().to(twin.model.scale.device)
 
 
@@ -154,16 +163,16 @@ def find_states(
             found.append(best)
             reached.append(closest)
     specs = twin.layout.surfaces
-    flat = torch.cat(found).split([spec.layers * spec.cells for spec in specs.values()], 1)
+    flat = torch.cat(found).split([spec.control_count for spec in specs.values()], 1)
     chosen = {
-        name: (piece % spec.levels).unflatten(1, spec.shape).byte().cpu().numpy()
+        name: spec.to_cells((piece % spec.levels).byte().cpu().numpy())
         for (name, spec), piece in zip(specs.items(), flat, strict=True)
     }
     return chosen, torch.cat(reached)
 
 
 def _greedy(codes: Tensor, missing: Tensor, slope: Tensor, table: Tensor) -> Tensor:
-    """Change one cell at a time, for each row the one that best supplies `missing` `[n, tones]`."""
+    """Change one control at a time, in each row that which best supplies `missing` `[n, tones]`."""
     codes, rows = codes.clone(), torch.arange(len(codes), device=codes.device)
     strength = slope.abs().square().sum(-1, keepdim=True)
     for _ in range(max(8, len(table) // 6)):

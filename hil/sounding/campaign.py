@@ -23,7 +23,7 @@ from hil.common.settings import Settings
 from hil.common.stored import JOURNAL_FILE, MEASUREMENTS_FILE
 from hil.link.radio import NO_PHASE
 from hil.link.session import SHOTS_PER_REFERENCE
-from hil.sounding.designs import Design, design
+from hil.sounding.designs import Design, design, distinct_patterns
 from hil.sounding.probes import NO_EFFECT, Prober, room_changes, sounding_instrument
 from hil.sounding.watch import RoomChange
 
@@ -42,10 +42,10 @@ class CalibrationSettings(Settings):
     model: ModelName = "auto"
 
     def budget(self, layout: Layout) -> int:
-        """The most patterns to take. By default, fewer for each cell the more ports there are."""
-        cells = sum(spec.layers * spec.cells for spec in layout.surfaces.values())
-        usual = round(cells * max(2.5, 6 / math.sqrt(layout.tx * layout.rx)))
-        return self.probes or self.max_probes or min(max(usual, 100), 20_000)
+        """The most patterns to take. By default, fewer for each control with more ports."""
+        usual = round(layout.control_count * max(2.5, 6 / math.sqrt(layout.tx * layout.rx)))
+        most = self.max_probes or min(max(usual, 100), 20_000)
+        return self.probes or max(distinct_patterns(layout, most), MIN_PATTERNS)
 
     def patterns(self, layout: Layout, seed: int) -> Codes:
         """The whole budget's patterns."""

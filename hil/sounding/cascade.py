@@ -2,6 +2,7 @@
 
 Passive probes cannot tell the link into a cell from the link out of it. They give the cascade:
 what each cell of the last layers adds at unit response, and the direct path with all that is fixed.
+Cells that are tied cannot be told apart, so they count as one cell here.
 """
 
 import itertools
@@ -43,15 +44,20 @@ def with_signs(layout: Layout, flips: np.ndarray) -> Codes:
     codes = {n: c.repeat(len(flips), 0) for n, c in layout.random_codes(1, rng).items()}
     for name in last_layers(layout):
         spec = layout.surfaces[name]
-        own, flips = flips[:, : spec.cells], flips[:, spec.cells :]
-        chosen = opposite_codes(spec)[own ^ rng.integers(2, size=spec.cells)]
-        codes[name][:, -1] = chosen.reshape(-1, spec.rows, spec.cols)
+        own, flips = np.hsplit(flips, [spec.layer_controls])
+        chosen = opposite_codes(spec)[own ^ rng.integers(2, size=spec.layer_controls)]
+        codes[name][:, -1] = chosen[:, spec.controls[0]]
     return codes
 
 
 def last_cells(layout: Layout) -> int:
-    """The cells of those last layers."""
-    return sum(layout.surfaces[name].cells for name in last_layers(layout))
+    """The cells of those last layers. Tied cells count as one."""
+    return sum(layout.surfaces[name].layer_controls for name in last_layers(layout))
+
+
+def last_controls(spec: SurfaceSpec) -> np.ndarray:
+    """One cell of each control of the last layer `[controls]`, counted row by row within it."""
+    return spec.first_cells[: spec.layer_controls]
 
 
 def opposite_patterns(layout: Layout) -> Codes:
@@ -82,12 +88,11 @@ class CascadeProbes:
             )
         rows = itertools.islice(hadamard_rows(np.full(cells, 2), rng), probes)
         codes = with_signs(layout, np.vstack([*rows, rng.integers(2, size=(CHECKS, cells))]))
+        specs = {name: layout.surfaces[name] for name in last_layers(layout)}
         responses = np.hstack(
             [
-                np.array(layout.surfaces[name].table)[codes[name][:, -1]].reshape(
-                    probes + CHECKS, -1
-                )
-                for name in last_layers(layout)
+                np.array(spec.table)[spec.to_controls(codes[name])[:, -spec.layer_controls :]]
+                for name, spec in specs.items()
             ]
         )
         # About the mean, so that a table with a strong fixed part hides no cell.

@@ -21,17 +21,17 @@ _SPARE_PROBES = 64  # the repeats that sounding adds are trained on too
 
 
 def design(layout: Layout, probes: int, kind: Design, seed: int) -> Codes:
-    """`probes` distinct patterns.
+    """`probes` distinct patterns, in which tied cells share their code.
 
     An orthogonal design puts Hadamard rows wherever the fit will train, and leaves the held-out
     patterns random, so that holding them out costs it no rank.
     """
     specs = layout.surfaces.values()
-    sizes = [spec.layers * spec.cells for spec in specs]
-    _require_fittable(layout, probes, sum(sizes))
+    sizes = [spec.control_count for spec in specs]
+    _require_fittable(layout, probes, sum(spec.layers * spec.cells for spec in specs))
     levels = np.repeat([spec.levels for spec in specs], sizes).astype(np.uint16)
-    if np.log2(levels).sum() < np.log2(probes):
-        raise InputError(f"these surfaces have fewer than {probes} distinct patterns")
+    if (most := distinct_patterns(layout, probes)) < probes:
+        raise InputError(f"these surfaces have fewer than {probes} distinct patterns: only {most}")
     rng = stream(seed, "design")
     flat = np.empty((probes, len(levels)), np.uint8)
     rows = hadamard_rows(levels, rng)
@@ -44,9 +44,15 @@ def design(layout: Layout, probes: int, kind: Design, seed: int) -> Codes:
         seen.add(digest)
     pieces = np.split(flat, np.cumsum(sizes)[:-1], axis=1)
     return {
-        name: piece.reshape(probes, *spec.shape)
+        name: spec.to_cells(piece)
         for (name, spec), piece in zip(layout.surfaces.items(), pieces, strict=True)
     }
+
+
+def distinct_patterns(layout: Layout, most: int) -> int:
+    """How many different patterns the surfaces can show, or `most` if they can show more."""
+    specs, enough = layout.surfaces.values(), most.bit_length()
+    return min(most, math.prod(spec.levels ** min(spec.control_count, enough) for spec in specs))
 
 
 def _require_fittable(layout: Layout, probes: int, cells: int) -> None:
@@ -63,7 +69,7 @@ def _require_fittable(layout: Layout, probes: int, cells: int) -> None:
 
 
 def hadamard_rows(levels: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:
-    """Endless blocks in which each cell flips between two opposite codes by its own column.
+    """Endless blocks in which each control flips between two opposite codes by its own column.
 
     Each block draws new columns and codes, so coupling does not alias onto the same cells twice.
     """

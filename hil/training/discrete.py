@@ -16,7 +16,7 @@ from hil.training.checkpoint import Checkpoint
 from hil.training.gradient import batches, device_of, thinned
 from hil.training.system import System
 
-_MAX_CODES_TRIED = 8  # for one cell in one sweep
+_MAX_CODES_TRIED = 8  # for one control in one sweep
 
 
 class Objective:
@@ -55,20 +55,22 @@ class Objective:
 
 
 def sweep_length(system: System) -> int:
-    """The trials in one greedy pass over every cell."""
+    """The trials in one greedy pass over every control."""
     return system.surfaces.count * sum(
-        spec.layers * spec.cells * min(spec.levels - 1, _MAX_CODES_TRIED)
+        spec.control_count * min(spec.levels - 1, _MAX_CODES_TRIED)
         for spec in system.layout.surfaces.values()
     )
 
 
 def greedy(objective: Objective, steps: int, rng: np.random.Generator, title: str) -> list[float]:
-    """Try one cell's other codes at a time, keeping each change that lowers the loss."""
-    codes = objective.system.surfaces.codes()
+    """Try one control's other codes at a time, keeping each change that lowers the loss."""
+    # Contiguous, since the trials change the codes through flat views.
+    codes = {n: np.ascontiguousarray(c) for n, c in objective.system.surfaces.codes().items()}
     best, curve = objective(codes), []
     with progress(title, steps) as tick:
         for cells, index, code in itertools.islice(_trials(objective.system, codes, rng), steps):
-            kept, cells[index] = cells[index], code
+            kept = cells[index]
+            cells[index] = code
             if (loss := objective(codes)) < best:
                 best = loss
             else:
@@ -81,37 +83,45 @@ def greedy(objective: Objective, steps: int, rng: np.random.Generator, title: st
 
 def _trials(
     system: System, codes: Codes, rng: np.random.Generator
-) -> Iterator[tuple[np.ndarray, int, int]]:
+) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
+    """Without end: one state's flat codes, the cells of one control in it, and a code to try."""
     while True:
         for name, spec in system.layout.surfaces.items():
-            cells = codes[name].reshape(-1)
-            for index in rng.permutation(len(cells)):
-                others = np.delete(np.arange(spec.levels), cells[index])
+            for drawn in rng.permutation(len(codes[name]) * spec.control_count):
+                state, control = divmod(drawn, spec.control_count)
+                cells = codes[name][state].reshape(-1)
+                index = np.flatnonzero(spec.controls == control)
+                others = np.delete(np.arange(spec.levels), cells[index[0]])
                 for code in rng.permutation(others)[:_MAX_CODES_TRIED]:
-                    yield cells, int(index), int(code)
+                    yield cells, index, int(code)
 
 
 def conditional_mean(
     objective: Objective, steps: int, rng: np.random.Generator, title: str
 ) -> list[float]:
-    """Try random patterns, then give each cell the code under which the mean loss was lowest.
+    """Try random patterns, then give each control the code with the lowest mean loss.
 
     The result is kept only if it beats both the start and the best random pattern.
     """
     surfaces = objective.system.surfaces
     specs, best = surfaces.layout.surfaces, surfaces.codes()
     curve = [objective(best)]
-    sums = {name: np.zeros((2, best[name].size, spec.levels)) for name, spec in specs.items()}
+    sums = {
+        name: np.zeros((2, surfaces.count * spec.control_count, spec.levels))
+        for name, spec in specs.items()
+    }
     with progress(title, steps) as tick:
         for step in range(steps):
             codes = surfaces.layout.random_codes(surfaces.count, rng)
             if step == steps - 1:
                 for name, (total, seen) in sums.items():
                     means = np.where(seen > 0, total / seen.clip(1), np.inf)
-                    codes[name] = means.argmin(1).astype(np.uint8).reshape(codes[name].shape)
+                    chosen = means.argmin(1).astype(np.uint8).reshape(surfaces.count, -1)
+                    codes[name] = specs[name].to_cells(chosen)
             loss = objective(codes)
-            for name, cells in codes.items():
-                sums[name][:, np.arange(cells.size), cells.ravel()] += np.array([[loss], [1]])
+            for name, spec in specs.items():
+                drawn = spec.to_controls(codes[name]).ravel()
+                sums[name][:, np.arange(len(drawn)), drawn] += np.array([[loss], [1]])
             best = codes if loss < curve[-1] else best
             curve.append(min(loss, curve[-1]))
             tick()

@@ -14,6 +14,7 @@ from hil.channels.seam import Channel, Fades, Knows, Measures, capability
 from hil.common.errors import InputError, unknown
 from hil.common.layout import Layout
 from hil.common.settings import Settings
+from hil.common.ties import described
 from hil.common.units import decibels
 from hil.data.sets import Task
 from hil.layers.surfaces import SurfaceWeights
@@ -86,6 +87,11 @@ class Diffractive(System):
         task.require_classes()
         name = _input_surface(settings, layout)
         spec = layout.surfaces[name]
+        if spec.layer_controls < spec.cells:
+            raise InputError(
+                f"the cells of {name} are tied {described(spec.tied)}, so it cannot show a sample. "
+                "The input surface needs a control for each cell; later surfaces may be tied"
+            )
         self.picture = Picture(spec, task.train, settings.margin)
         shades = ShadeTable(spec, settings.input, settings.phase_range_deg, continuous)
         self.layers = _Layers(layout, continuous, name, shades)

@@ -53,11 +53,11 @@ class Head(nn.Module):
 
 
 class Controller(nn.Module):
-    """A phase for every cell and fade. The static weights are the bias of its last layer."""
+    """A phase for every control and fade. The static weights are the bias of its last layer."""
 
     def __init__(self, features: int, width: int, layout: Layout) -> None:
         super().__init__()
-        self._sizes = [spec.layers * spec.cells for spec in layout.surfaces.values()]
+        self._sizes = [spec.control_count for spec in layout.surfaces.values()]
         last = nn.Linear(width, sum(self._sizes), bias=False)
         nn.init.zeros_(last.weight)  # so it starts as a static surface
         hidden = dense(width, width, width, width)
@@ -66,8 +66,6 @@ class Controller(nn.Module):
     def forward(self, features: Tensor, weights: SurfaceWeights) -> States:
         turns = self.layers(features).split(self._sizes, 1)
         return {
-            name: cells.quantiser(
-                cells.wanted * torch.exp(-1j * turn.unflatten(1, cells.wanted.shape[1:]))
-            )
+            name: cells(cells.wanted * torch.exp(-1j * turn.unflatten(1, cells.wanted.shape[1:])))
             for (name, cells), turn in zip(weights.cells.items(), turns, strict=True)
         }

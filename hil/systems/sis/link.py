@@ -252,7 +252,8 @@ class Sis(System):
             states[name] = SurfaceState(free, states[name].codes)
             gains = self._sounded(states, channel).diagonal(dim1=-2, dim2=-1)
             (slope,) = torch.autograd.grad(torch.log(power(gains) + TINY**1.5).sum(), free)
-            self.states.cells[name].wanted.data[:, layer] = slope[:, layer].sgn()
+            cells = self.states.cells[name]
+            cells.wanted.data[:, layer] = cells.summed(slope)[:, layer].sgn()
 
 
 def _selection(tones: int, ports: int, streams: int, trained: bool) -> nn.Parameter:
