@@ -2,6 +2,7 @@
 
 import html
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
 from hil.calibration import models
 from hil.calibration.measurements import Measurements, Phase
@@ -66,6 +68,15 @@ class Twin:
         if not self.usable:
             raise RunError(refusal(self.scores, self.model.layout))
 
+    def require_one_position(self) -> None:
+        """Raise an `InputError` if the twin is over positions, and so is of no one channel."""
+        if self.model.axes:
+            raise InputError(
+                f"this twin varies with {' and '.join(self.model.axes)}, so it serves only to "
+                "predict and to design beams. Here a twin of one position is needed: leave the "
+                "bench where it will stand, and run `metahil calibrate`"
+            )
+
     @property
     def phase(self) -> Phase:
         """How much of the twin's phase is true."""
@@ -106,19 +117,24 @@ class Twin:
         }
         return self.model.layout.model_copy(update={"surfaces": surfaces})
 
-    def predict(self, codes: CodesLike) -> np.ndarray:
+    def predict(self, codes: CodesLike, at: Mapping[str, ArrayLike] | None = None) -> np.ndarray:
         """Complex `[n, tones, rx, tx]` for integer `codes` `[n, layers, rows, cols]`.
 
         With several surfaces, `codes` maps each name to its own. For a twin fitted to power in
         dBm, the squared magnitude is in milliwatts.
+
+        A twin over positions needs `at`, such as `{"azimuth_deg": [n], "elevation_deg": [n]}`, in
+        the log's own numbers. One position serves all patterns, and one pattern all positions.
+        Any other twin refuses it, with an `InputError`.
         """
-        return self.model.predict(self.layout.checked(codes, batch=True))
+        return self.model.predict_at(self.layout.checked(codes, batch=True), at)
 
     def on(self, bench: Layout) -> "Twin":
         """This twin under a bench's own names, or an error that says how the two differ.
 
         A measurement file names no surface, and its one frequency is not exactly the link's tone.
         """
+        self.require_one_position()
         own = self.model.layout
         if len(own.surfaces) == len(bench.surfaces) == 1:
             own = own.model_copy(

@@ -1,12 +1,15 @@
 """The interface of every channel model."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from hil.calibration.states import States, states_of
+from hil.common.errors import InputError
 from hil.common.layout import Codes, Layout, count, take
 
 _FIELD_VALUES_AT_ONCE = 2**21
@@ -29,6 +32,7 @@ class Model(nn.Module):
     """
 
     family: str  # the name that it is stored under
+    axes: tuple[str, ...] = ()  # the angles that it varies with
     scale: Tensor
 
     def __init__(self, layout: Layout, **options: Any) -> None:
@@ -53,6 +57,12 @@ class Model(nn.Module):
     def cell_table(self, name: str) -> tuple[complex, ...]:
         """The model's best knowledge of one surface's table."""
         return self.layout.surfaces[name].table
+
+    def predict_at(self, codes: Codes, at: Mapping[str, ArrayLike] | None) -> np.ndarray:
+        """`predict`, at the angles `at`. Only a model that has `axes` takes any."""
+        if at is not None:
+            raise InputError("this twin was fitted at one position, so it takes no `at`")
+        return self.predict(codes)
 
     @torch.no_grad()
     def predict(self, codes: Codes) -> np.ndarray:

@@ -1,0 +1,84 @@
+"""What a fit found out about the bench, and what the log could not tell it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hil.calibration.positions.geometry import AXES, Mount
+from hil.calibration.positions.model import OverPositions
+from hil.calibration.positions.scoring import levels_db
+
+_FAR_RAD = 0.3  # a wave that lags less than this at the board's corner is as good as plane
+
+
+def fitted_geometry(model: OverPositions) -> dict[str, Any]:
+    """The fitted scene as JSON values. Angles are in degrees, and zeros in the log's numbers."""
+    scene, weights = model.scene, model.weights
+    known, mount = scene.geometry, scene.mount
+    middles = model.array("positions").mean(0)
+    zeros = np.rad2deg([known.azimuth_zero, known.elevation_zero])
+    zeros = (zeros - middles + 180) % 360 - 180 + middles
+    signs = mount.azimuth_sign, mount.elevation_sign
+    first, second = {
+        "surface": ("one antenna", "other antenna"),
+        "receiver": ("transmitter", "receiver"),
+        "transmitter": ("receiver", "transmitter"),
+    }[mount.moving]
+    first_m, second_m = scene.distances_m.tolist()
+    antennas = {
+        first: _place(first_m, known.first_azimuth, known.first_elevation),
+        second: {"distance_m": second_m},
+    }
+    if mount.moving == "surface":
+        antennas[second] = _place(second_m, -known.first_azimuth, known.second_elevation)
+    scale, floor = abs(model.array("scale").item()), model.array("floor")[0]
+    return {
+        "zero_deg": {a: float(z) for a, z in zip(AXES, zeros, strict=True) if a in model.axes},
+        "sign": {axis: sign for axis, sign in zip(AXES, signs, strict=True) if axis in model.axes},
+        "tilt_rides_on_turn": mount.tilt_rides_on_turn if len(model.axes) > 1 else None,
+        "cell_order": mount.order,
+        "antennas": antennas,
+        "pitch_m": scene.pitch_m.tolist(),
+        "offset_m": scene.offset_m.tolist(),
+        "roll_deg": float(np.rad2deg(known.roll)),
+        "element_exponent": float(known.exponent),
+        "board_db": float(levels_db(weights["board"][0]) - levels_db(weights["states"][0])),
+        "leakage_db": float(levels_db(scale * weights["leakage"][0])),
+        "floor_db": float(levels_db(scale * floor)) if floor else None,
+    }
+
+
+def _place(distance_m: float, azimuth: float, elevation: float) -> dict[str, float]:
+    azimuth_deg, elevation_deg = np.rad2deg([azimuth, elevation]).tolist()
+    return {"distance_m": distance_m, "azimuth_deg": azimuth_deg, "elevation_deg": elevation_deg}
+
+
+def ambiguities(model: OverPositions, rivals: Sequence[Mount], pitch_known: bool) -> list[str]:
+    """What the log cannot tell apart, in sentences. `rivals` fitted about as well as the model."""
+    scene, found = model.scene, []
+    mount = scene.mount
+    if "azimuth_deg" in model.axes:
+        found.append("The azimuth's sign, from columns that are numbered from the other side.")
+    if "elevation_deg" in model.axes:
+        found.append("The elevation's sign, from rows that are numbered from the bottom.")
+    else:
+        found.append("Up from down, since the elevation never changed.")
+    if mount.moving == "surface":
+        found.append("Which antenna transmits. Only the sum of their inverse distances is sharp.")
+    if not pitch_known and mount.moving == "surface":
+        found.append("The pitch, from the angle between the antennas. Give --pitch-m to fix both.")
+    corner_m2 = np.sum((scene.pitch_m * scene.numbers.shape / 2) ** 2)
+    if np.pi * corner_m2 / scene.wavelength_m * np.sum(1 / scene.distances_m) < _FAR_RAD:
+        found.append("These distances from greater ones: both antennas are in the far field.")
+    for rival in rivals:
+        changes = {
+            f"cells numbered {rival.order}": rival.order != mount.order,
+            "the other sign of azimuth": rival.azimuth_sign != mount.azimuth_sign,
+            "the other sign of elevation": rival.elevation_sign != mount.elevation_sign,
+            "the two axes nested the other way": rival.tilt_rides_on_turn
+            != mount.tilt_rides_on_turn,
+        }
+        named = " and ".join(change for change, differs in changes.items() if differs)
+        found.append(f"This fit, from one with {named}.")
+    return found
