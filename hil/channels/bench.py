@@ -22,6 +22,7 @@ from hil.link.radio import NO_PHASE
 from hil.link.reading import Reading
 from hil.link.session import Session, Shot
 from hil.sounding.cascade import opposite_patterns
+from hil.sounding.instrument import instruments, require_instrument
 from hil.sounding.probes import NO_EFFECT
 
 STALE_DB = -22.0
@@ -81,7 +82,8 @@ class BenchChannel:
         twin.layout.require_same(bench.layout, "the twin")
         self.bench, self.twin, self.layout = bench, twin, twin.layout
         candidates = take(twin.references.codes, slice(_CANDIDATES))
-        self.session = Session(bench, candidates, "radio" if bench.receiver else "analyzer")
+        require_instrument(bench)
+        self.session = Session(bench, candidates, instruments(bench)[0])
         self.faint = (
             0  # responses that were too weak to measure, and stand at the limit of detection
         )
@@ -140,6 +142,8 @@ class BenchChannel:
         return nmse_db(measured, self.twin.model.predict(codes), phase)
 
     def __call__(self, states: States, symbols: Tensor) -> Tensor:
+        if self.bench.meter:
+            raise InputError("a meter reads only power; sending symbols needs a radio")
         if not self.coherent:
             lacking = "the twin was fitted without phase, so it cannot carry symbols"
             raise RunError(NO_PHASE if self.session.path.coherence == "none" else lacking)

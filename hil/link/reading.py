@@ -75,7 +75,7 @@ class Reading:
 
 
 class Path(Protocol):
-    """A way through the air as the surfaces now stand: radios, an analyzer, or either switched."""
+    """A way through the air as the surfaces now stand: one instrument's, or that switched."""
 
     @property
     def coherence(self) -> Coherence: ...

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Protocol
 
 from hil.common.layout import Codes, CodesLike, Layout
-from hil.drivers.contracts import Analyzer, Clock, Device, Radio, Surface, Switch
+from hil.drivers.contracts import Analyzer, Clock, Device, Meter, Radio, Source, Surface, Switch
 from hil.link.grid import Grid
 from hil.link.settings import LinkTable
 
@@ -20,6 +20,8 @@ class Rig(Protocol):
     transmitter: Radio | None
     receiver: Radio | None
     analyzer: Analyzer | None
+    meter: Meter | None
+    source: Source | None
     interruptions: int  # rises whenever the process was stopped and continued
 
     @property

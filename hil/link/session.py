@@ -16,12 +16,13 @@ from hil.common.threads import one_blas_thread
 from hil.drivers.contracts import Checks
 from hil.link.analyzer import AnalyzerLink
 from hil.link.drift import Mark, Wander, without_drift
+from hil.link.meter import MeterLink
 from hil.link.radio import RadioLink
-from hil.link.reading import FrameError, Path, Reading
+from hil.link.reading import FrameError, Link, Path, Reading
 from hil.link.rig import Rig
 from hil.link.switched import SwitchedLink
 
-Instrument = Literal["radio", "analyzer"]
+Instrument = Literal["radio", "analyzer", "meter"]
 T = TypeVar("T")
 
 SHOTS_PER_REFERENCE = 8  # the closest spacing
@@ -50,11 +51,8 @@ class Session:
     def __init__(self, bench: Rig, candidates: Codes, instrument: Instrument = "radio") -> None:
         self.bench = bench
         self.link = open_link(bench, instrument)
-        self._listener = bench.analyzer if instrument == "analyzer" else bench.receiver
-        self.path: Path = self.link
-        if bench.switches:
-            switches, min_snr_db = bench.switches.values(), bench.link.min_snr_db
-            self.path = SwitchedLink(self.link, switches, bench.layout, min_snr_db)
+        self._listener = listener_name(bench, instrument)
+        self.path = switched(self.link, bench)
         self.retaken = 0  # shots that were measured again after a fault
         self._recent: Mark | None = None
         self._wander = Wander()
@@ -66,7 +64,7 @@ class Session:
                 if not (suspects := self._suspects()):
                     break
             else:
-                raise _unsteady(suspects)
+                raise unsteady(suspects)
         self.reference = take(candidates, self.reference_index)
 
     @property
@@ -136,16 +134,14 @@ class Session:
         try:
             yield
         except FrameError as error:
-            devices = self.bench.devices.items()
-            error.device = next((name for name, d in devices if d is self._listener), "")
+            error.device = self._listener
             raise
         finally:
             self.path.mute()
 
     def _suspects(self) -> list[str]:
         """The boards and switches that may not have held their state since the last check."""
-        switches = self.bench.switches.items()
-        moved = [name for name, one in switches if isinstance(one, Checks) and not one.check()]
+        moved = moved_switches(self.bench)
         return moved if self.bench.check() else [*self.bench.surfaces, *moved]
 
     def _pace(self, shot_s: float) -> tuple[int, int]:
@@ -194,13 +190,11 @@ class Session:
             self.retaken += len(chunk) * bool(retries_left)
             spacing, mark = SHOTS_PER_REFERENCE, None
         if suspects:
-            raise _unsteady(suspects)
-        listener = next(name for name, one in self.bench.devices.items() if one is self._listener)
-        raise RunError(
-            f"{listener}: the carrier's "
-            "phase jumps between reference probes. Check the radios' clock, and that the room "
-            "does not keep changing"
-        )
+            raise unsteady(suspects)
+        jumps = "the carrier's phase jumps between reference probes. Check the radios' clock"
+        if self.bench.meter:
+            jumps = "the level jumps between reference probes. Check that the transmitter is steady"
+        raise RunError(f"{self._listener}: {jumps}, and that the room does not keep changing")
 
     def _take(self, shot: Shot, following: Codes | None, skip_faint: bool) -> Reading | None:
         self.bench.write(shot.codes, following)
@@ -220,12 +214,40 @@ class Session:
         return Mark(reading.time_s, np.vdot(baseline, response) / np.vdot(baseline, baseline))
 
 
-def _unsteady(names: list[str]) -> DeviceError:
+def unsteady(names: list[str]) -> DeviceError:
+    """The error for boards or switches that fail every check."""
     return DeviceError(f"{', '.join(names)}: a board keeps losing its pattern, or its line")
 
 
-def open_link(bench: Rig, instrument: Instrument) -> RadioLink | AnalyzerLink:
-    """The bench's radios or its analyzer, as a link that has yet to lock on."""
+def moved_switches(bench: Rig) -> list[str]:
+    """The switches that may not have held their port since the last check."""
+    switches = bench.switches.items()
+    return [name for name, one in switches if isinstance(one, Checks) and not one.check()]
+
+
+def name_on(bench: Rig, device: object) -> str:
+    """A device's name in the bench file, or nothing for None."""
+    return next((name for name, one in bench.devices.items() if one is device), "")
+
+
+def listener_name(bench: Rig, instrument: Instrument) -> str:
+    """The name of the device that receives."""
+    devices = {"radio": bench.receiver, "analyzer": bench.analyzer, "meter": bench.meter}
+    return name_on(bench, devices[instrument])
+
+
+def switched(link: Link, bench: Rig) -> Path:
+    """`link`, through every position of the bench's switches if it has any."""
+    if not bench.switches:
+        return link
+    return SwitchedLink(link, bench.switches.values(), bench.layout, bench.link.min_snr_db)
+
+
+def open_link(bench: Rig, instrument: Instrument) -> RadioLink | AnalyzerLink | MeterLink:
+    """The bench's radios, its analyzer or its meter, as a link that has yet to lock on."""
+    if instrument == "meter" and bench.meter:
+        source_name = name_on(bench, bench.source)
+        return MeterLink(bench.meter, bench.source, source_name, bench.clock, bench.link.retries)
     if instrument == "analyzer" and bench.analyzer:
         frequencies_hz = bench.layout.frequency_hz + bench.grid.offsets_hz
         return AnalyzerLink(bench.analyzer, frequencies_hz, bench.clock)

@@ -19,6 +19,7 @@ from hil.data.sets import Task, load_task
 from hil.loop.experiment import Experiment, Source, split_overrides
 from hil.loop.idle import asked_in_vain, idle_settings, refuse_idle_model_keys
 from hil.loop.start import start_from
+from hil.sounding.instrument import require_instrument
 from hil.training.capabilities import (
     BuildsVariants,
     ChecksChannel,
@@ -196,6 +197,12 @@ class Plan:
 
 
 def _bench_layout(bench: Bench, experiment: Experiment) -> Layout:
+    require_instrument(bench)
+    if experiment.system.sends_symbols and bench.meter:
+        raise InputError(
+            f"{bench.name} has a meter, which reads no phase, and this system sends symbols, which "
+            "needs a radio. The focus and d2nn systems need only power"
+        )
     if experiment.system.sends_symbols and not bench.receiver:
         raise InputError(f"{bench.name} has no radio, and this system sends symbols")
     return bench.layout

@@ -27,6 +27,7 @@ from hil.loop.repeating import with_later_keys
 from hil.runs.folder import Run, check_free
 from hil.sounding import channels
 from hil.sounding.campaign import CalibrationSettings
+from hil.sounding.instrument import require_instrument
 
 _DAY_S = 86_400
 
@@ -172,6 +173,8 @@ def record_channels(
     if not 0 <= every_s <= _DAY_S:
         raise InputError(f"the time between channels is 0 to {_DAY_S:,} s, not {every_s:g}")
     rig = _bench(bench, overrides, f"channels {seed}")
+    if rig.meter:
+        raise InputError(f"{rig.name} has a meter, which reads no phase; a cascade needs phase")
     design = channels.probes_for(rig.layout, count, probes)
     asked = {"count": count, "every_s": every_s, "probes": design.probes}
     record = {"seed": seed, "bench": bench_settings(rig), "channels": asked}
@@ -231,8 +234,12 @@ def _bench(source: config.Source, overrides: config.Overrides | None, opening: s
     idle |= dict.fromkeys(ExperimentFile.model_fields, "it is no setting of a bench")
     refuse(asked_in_vain(overrides, idle))
     rig = Bench(source, overrides, opening=opening)
+    require_instrument(rig)
     if rig.file.radios:
         idle = {"link.bandwidth_hz": "the radio's sample rate spaces the tones"}
+    elif rig.meter:
+        keys = ("pilot_symbols", "burst_symbols", "bandwidth_hz", "min_snr_db")
+        idle = {f"link.{key}": "a meter reads one level, and no frames" for key in keys}
     else:
         idle = {"link.pilot_symbols": "this bench has no radio"}
     refuse(asked_in_vain(overrides, idle))

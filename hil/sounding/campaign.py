@@ -16,7 +16,7 @@ from hil.calibration.fitting.scoring import noise_floor_db
 from hil.calibration.fitting.starts import move_to_opening
 from hil.calibration.measurements import Measurements
 from hil.calibration.twin import Twin
-from hil.common.errors import RunError
+from hil.common.errors import InputError, RunError
 from hil.common.layout import Codes, Layout, count
 from hil.common.progress import log
 from hil.common.settings import Settings
@@ -24,7 +24,8 @@ from hil.common.stored import JOURNAL_FILE, MEASUREMENTS_FILE
 from hil.link.radio import NO_PHASE
 from hil.link.session import SHOTS_PER_REFERENCE
 from hil.sounding.designs import Design, design, distinct_patterns
-from hil.sounding.probes import NO_EFFECT, Prober, room_changes, sounding_instrument
+from hil.sounding.instrument import sounding_instrument
+from hil.sounding.probes import NO_EFFECT, Prober, room_changes
 from hil.sounding.watch import RoomChange
 
 MAX_PROBES = 1_000_000
@@ -88,6 +89,8 @@ def sound_to_floor(
     codes = settings.patterns(bench.layout, seed)
     total = count(codes)
     ends = [*(survey_sizes(total) if surveys else []), total]
+    if needs_phase and bench.meter:
+        raise InputError(f"{bench.name} has a meter, which reads no phase")
     prober = Prober(bench, codes)
     if needs_phase:
         by_radio = sounding_instrument(bench) == "radio"

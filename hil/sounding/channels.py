@@ -14,7 +14,8 @@ from hil.common.progress import progress
 from hil.common.units import decibels
 from hil.link.session import Session, Shot
 from hil.sounding.cascade import CascadeProbes, last_cells
-from hil.sounding.probes import NO_EFFECT, sounding_instrument
+from hil.sounding.instrument import sounding_instrument
+from hil.sounding.probes import NO_EFFECT
 from hil.sounding.watch import NEVER_SETTLES, RoomChange, Watch, announce
 
 _CANDIDATES = 2

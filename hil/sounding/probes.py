@@ -11,12 +11,13 @@ import numpy as np
 
 from hil.bench import Bench
 from hil.calibration.journal import Journal, read_journal
-from hil.calibration.measurements import Measurements, checked_batch
+from hil.calibration.measurements import Measurements, Phase, checked_batch
 from hil.common.errors import RunError
 from hil.common.layout import Codes, CodesLike, count, take
 from hil.common.progress import log, progress
 from hil.link.reading import FrameError, Reading
 from hil.link.session import Instrument, Session, Shot
+from hil.sounding.instrument import sounding_instrument
 from hil.sounding.rejoin import rejoin
 from hil.sounding.watch import NEVER_SETTLES, PATTERNS, RoomChange, Watch, announce, pattern_key
 
@@ -32,11 +33,6 @@ _GOOD_REFERENCE_DB = 20.0  # over the noise; a weaker reference passes its noise
 _ROUTINE_PATTERNS, _CHECK_PATTERNS = 3, 8  # measured again at a check: at least and at most
 _CHECK_EVERY_PROBES, _CHECK_EVERY_S = 256, 60.0  # both must have passed
 _MAX_SETBACKS = 4  # changes of the room in a row, with no new probe checked between them
-
-
-def sounding_instrument(bench: Bench) -> Instrument:
-    """What the bench file sounds with."""
-    return bench.file.bench.sound_with or ("analyzer" if bench.analyzer else "radio")
 
 
 def room_changes(measurements: Measurements) -> list[RoomChange]:
@@ -66,11 +62,12 @@ class Prober:
         self._start_s = bench.clock.now_s()
         self._noise_power = np.zeros(bench.layout.rx)  # summed over `_noise_readings` probes
         self._noise_readings = 0
+        phase: Phase = "per tone" if self.session.path.coherence == "none" else "known"
         self.empty = Measurements(
             bench.layout,
             take(codes, slice(0)),
             np.zeros((0, *bench.layout.shape)),
-            "per tone" if self.session.path.coherence == "none" else "known",
+            "power" if bench.meter else phase,
             provenance=bench.provenance,
         )
         self._store = Journal(None, self.empty)
@@ -290,6 +287,7 @@ def sound(bench: Bench, codes: CodesLike, journal: Path | None = None) -> Measur
     Returns:
         `Measurements` with a row for each pattern, in order: `response` is complex
         `[n, tones, rx, tx]`. A pattern too faint to read is marked in `missing`, and reads 0.
+        A meter's response is the square root of its power, in milliwatts for dBm.
 
     Raises:
         InputError: The codes do not fit the surfaces.
