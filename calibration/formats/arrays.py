@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hil.calibration.formats.options import COLUMN_OPTIONS, PORT_OPTIONS, FileOptions
+from hil.calibration.formats.options import COLUMN_OPTIONS, PORT_OPTIONS, TABLE_OPTIONS, FileOptions
 from hil.calibration.formats.recording import Recording, amplitudes
 from hil.calibration.formats.variables import Arrays, listed, read_variables
 from hil.common.errors import InputError
@@ -25,7 +25,9 @@ _LIMITS = {
 
 def read_arrays(path: Path, options: FileOptions) -> Recording:
     """The variables `codes` and `response` (or `power_dbm`), and the nominal values."""
-    options.refuse(COLUMN_OPTIONS + PORT_OPTIONS, path, "it holds arrays, not columns or ports")
+    options.refuse(
+        COLUMN_OPTIONS + TABLE_OPTIONS + PORT_OPTIONS, path, "it holds arrays, not columns or ports"
+    )
     from_matlab = path.suffix.lower() == ".mat"
     arrays = _filled(path, read_variables(path, _LIMITS, _choose))
     name = "response" if "response" in arrays else "power_dbm"

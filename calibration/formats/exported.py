@@ -8,7 +8,7 @@ import numpy as np
 from hil.calibration.formats.extras import library
 from hil.calibration.formats.options import FileOptions
 from hil.calibration.formats.recording import checked_codes
-from hil.calibration.formats.touchstone import read_sweeps
+from hil.calibration.formats.sweeps import read_sweeps
 from hil.calibration.measurements import Measurements
 from hil.common.errors import InputError
 from hil.common.headings import column_name
@@ -20,6 +20,7 @@ from hil.common.tables import read_table, write_table
 
 INDEX_NAME = "index.csv"
 DESCRIPTION_NAME = "metahil.json"
+_AXES = ("azimuth_deg", "elevation_deg")
 
 
 def require_empty(folder: Path) -> None:
@@ -64,7 +65,7 @@ def write_touchstone(measurements: Measurements, folder: Path) -> Path:
                 row[column] = format_pattern(measurements.codes[surface][probe], levels)
             if measurements.time_s is not None:
                 row["time_s"] = measurements.time_s[probe]
-            rows.append(row)
+            rows.append(row | {axis: values[probe] for axis, values in measurements.at.items()})
             tick()
     description = header("measurements") | measurements.description()
     write_new(folder / DESCRIPTION_NAME, json.dumps(description, indent=2).encode())
@@ -88,12 +89,13 @@ def read_exported(index: Path) -> Measurements:
         codes[name] = checked_codes(flat, spec, table.place)
     ports = range(1, layout.tx + layout.rx + 1)
     options = {"tx_ports": list(ports[: layout.tx]), "rx_ports": list(ports[layout.tx :])}
-    response, _ = read_sweeps(table, "file", FileOptions.model_validate(options))
+    response = read_sweeps(table, "file", FileOptions.model_validate(options)).values
     return Measurements.described(
         description,
         codes=codes,
         response=response[:, np.argsort(np.argsort(layout.tones_hz))],
         time_s=table.numbers("time_s") if "time_s" in table.columns else None,
+        at={axis: table.numbers(axis) for axis in _AXES if axis in table.columns},
     )
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,20 @@ _MAX_MAGNITUDE = 1e15  # its square must fit a float32
 
 
 @dataclass(frozen=True)
+class Account:
+    """How a file was understood. Readers add to it, and the provenance keeps it."""
+
+    columns: dict[str, str] = field(default_factory=dict)  # each one's meaning, by its heading
+    rows: list[str] = field(default_factory=list)  # which were kept or left out
+    assumed: dict[str, Any] = field(default_factory=dict)
+
+    def include(self, other: "Account") -> None:
+        self.columns.update(other.columns)
+        self.rows.extend(other.rows)
+        self.assumed.update(other.assumed)
+
+
+@dataclass(frozen=True)
 class Recording:
     """What one file holds."""
 
@@ -39,6 +53,18 @@ class Recording:
     phase: Phase = "known"
     frequencies_hz: np.ndarray | None = None  # [tones]
     nominal: dict[str, Any] = field(default_factory=dict)  # by the names of `FileOptions`
+    at: dict[str, np.ndarray] = field(default_factory=dict)  # [n], by axis
+    account: Account = field(default_factory=Account)
+
+    def rows(self, index: np.ndarray) -> "Recording":
+        """The probes with these indices."""
+        return replace(
+            self,
+            codes=self.codes[index],
+            response=self.response[index],
+            place=lambda probe: self.place(index[probe]),
+            at={axis: values[index] for axis, values in self.at.items()},
+        )
 
 
 def stated_bits(options: FileOptions) -> int | None:
@@ -81,7 +107,7 @@ def in_band(path: Path, frequencies_hz: np.ndarray, options: FileOptions) -> np.
 
 def assemble(recording: Recording, given: FileOptions) -> Measurements:
     """Check a recording and fill in what it leaves open. `provenance["assumed"]` lists that."""
-    path, assumed = recording.path, dict[str, Any]()
+    path, assumed = recording.path, dict(recording.account.assumed)
     stated = recording.nominal | given.model_dump(exclude_none=True)
     options = parse(FileOptions, stated, str(path))
     shape = _shape(recording, options, assumed)
@@ -108,12 +134,14 @@ def assemble(recording: Recording, given: FileOptions) -> Measurements:
     if recording.phase == "power" and options.phase not in (None, "power"):
         raise InputError(f"{path}: it holds power alone, so its phase cannot be {options.phase}")
     phase = options.phase or recording.phase
+    provenance = asdict(recording.account) | {"assumed": assumed, "moving": options.moving}
     return Measurements(
         layout,
         {SURFACE_NAME: checked_codes(recording.codes, spec, recording.place)},
         np.abs(response) if phase == "power" else response,
         phase,
-        provenance={"assumed": assumed} if assumed else {},
+        provenance={key: value for key, value in provenance.items() if value},
+        at=recording.at,
     )
 
 

@@ -82,7 +82,7 @@ class _Stderr(logging.Handler):
 
 
 def options_from(settings: type[Settings]) -> Callable[[F], F]:
-    """Replace a command's `**options` by one option for each field, passed on as typed."""
+    """Replace a command's `**options` by one option for each other field, passed on as typed."""
 
     def decorate(function: F) -> F:
         own = [
@@ -91,6 +91,7 @@ def options_from(settings: type[Settings]) -> Callable[[F], F]:
         added = [
             _option(name, Annotated[str | None, typer.Option(help=field.description)], None)
             for name, field in settings.model_fields.items()
+            if name not in inspect.signature(function).parameters
         ]
         function.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
         return function

@@ -19,16 +19,20 @@ Text = str | None
 
 @options_from(FileOptions)
 def fit(
-    file: Annotated[Path, typer.Argument(help="HDF5, .npz, .mat, CSV, or a Touchstone folder.")],
+    file: Annotated[Path, typer.Argument(help="A table, .npz, .mat, HDF5, or a folder.")],
     *,
     model: Annotated[str, typer.Option(help="The model to fit, or auto.")] = "auto",
     seed: Seed = 0,
     out: Out = None,
     device: Device = "cpu",
+    where: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN=VALUE", help="Keep only these rows. May be repeated."),
+    ] = None,
     **options: str | None,
 ) -> Output:
     """Fit a twin to a lab's own measurement file."""
-    given = {key: value for key, value in options.items() if value is not None}
+    given = {key: value for key, value in {**options, "where": where}.items() if value is not None}
     return shown(hil.fit(file, model=model, seed=seed, out=out, device=device, **given))
 
 

@@ -106,12 +106,13 @@ def fit(
     """Fit a twin to a lab's own measurement file.
 
     Args:
-        file: HDF5, `.npz`, `.mat`, a table, or a folder of Touchstone files.
+        file: HDF5, `.npz`, `.mat`, a table, or a folder of logs or sweeps.
         model: A model's name or a `Model` class. "auto" takes the best on validation patterns.
         seed: Fixes the fit.
         out: The run folder, new or empty. The default is a dated one in `runs/`.
         device: Where torch computes.
-        options: What the file does not say, such as `surface="16x16"`: the fields of `FileOptions`.
+        options: What the file does not say, such as `surface="16x16"`, `moving="surface"` or
+            `where={"angle_deg": 30}`: the fields of `FileOptions`.
 
     Returns:
         The `Run`, with the twin's errors in dB under `run["twin"]`.

@@ -31,6 +31,7 @@ def tables(metrics: dict[str, Any]) -> dict[str, Rows]:
         **metrics.get("tables", {}),
         "Channels": _channels(metrics.get("channels")),
         "Twin": _twin(metrics.get("twin")),
+        "How the file was read": _reading(metrics.get("provenance", {})),
         "Bench": _bench(metrics),
     }
     return {heading: rows for heading, rows in found.items() if rows}
@@ -103,6 +104,14 @@ def _errors(metrics: dict[str, Any]) -> Rows:
             metrics.get("errors", {}).items(), key=lambda item: item[0] != "over_the_air"
         )
     ]
+
+
+def _reading(provenance: dict[str, Any]) -> Rows:
+    rows: Rows = [*provenance.get("columns", {}).items()]
+    rows += [("rows", note) for note in provenance.get("rows", ())]
+    for key, value in provenance.get("assumed", {}).items():
+        rows.append((f"assumed {key}", f"{value:.6g}" if isinstance(value, float) else str(value)))
+    return rows
 
 
 def _channels(recorded: dict[str, Any] | None) -> Rows:

@@ -76,8 +76,8 @@ GOOD = as_hex(CODES[0])
         (with_line(4, f"{GOOD},-40,5"), "line 4.*semicolons"),
         (with_line(4, f'{GOOD},"-40'), "line 4.*quote opens"),
         (log()[:-2], "line 25.*cut short"),
-        (log()[:-30], "line 25.*cut short"),
-        (log(header="pattern,rssi"), "no header row.*power_dbm"),
+        (with_line(25, f"{GOOD[:30]},-40"), "line 25.*cut short"),
+        (log(header="pattern,volts"), "no header row.*power_dbm"),
         ("", "no header row"),
     ],
     ids=range(15),
@@ -128,7 +128,7 @@ NAMED = {"pattern_column": "config", "power_column": "RSSI [dBm]"}
         ({"bits": 2}, "128 cells.*--surface"),
         ({"surface": "4x8x8", "gap_m": 0.01}, "stack needs.*--frequency-hz, --pitch-m"),
         ({"phase": "known"}, "power alone"),
-        ({"power_column": "power_mw"}, "not in dBm"),
+        ({"power_unit": "mW"}, "line .*linear, so it cannot be -"),
     ],
 )
 def test_options_that_do_not_suit_the_log_are_refused(tmp_path, options, message):
@@ -167,7 +167,8 @@ def test_rows_at_several_frequencies_become_tones(tmp_path):
 
 def test_what_is_no_measurement_file_is_named(tmp_path):
     (tmp_path / "log.xlsx").write_bytes(b"PK")
-    for name, message in [("log.xlsx", "as CSV"), ("gone.csv", "no such file"), (".", "0 CSV")]:
+    (tmp_path / "a").mkdir()
+    for name, message in [("log.xlsx", "damaged"), ("gone.csv", "no such"), ("a", "holds no")]:
         with pytest.raises(InputError, match=message):
             read(tmp_path / name)
 
