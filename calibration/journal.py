@@ -8,6 +8,7 @@ import itertools
 import json
 import os
 import time
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from types import TracebackType
@@ -25,30 +26,35 @@ _ALIGNMENT = 8  # of the first line and each record, so that arrays can lie on a
 _COLUMNS = ("response", "time_s", "drift")
 
 
-def _record_type(layout: Layout) -> np.dtype:
+def _record_type(layout: Layout, axes: Iterable[str]) -> np.dtype:
     codes = [(f"codes/{name}", "u1", spec.shape) for name, spec in layout.surfaces.items()]
     readings = [("response", "<c8", layout.shape), ("time_s", "<f8"), ("drift", "<c8")]
-    return np.dtype([*readings, *codes], align=True)
+    positions = [(f"at/{axis}", "<f8") for axis in axes]
+    return np.dtype([*readings, *positions, *codes], align=True)
 
 
 def _first_line(template: Measurements) -> bytes:
-    line = json.dumps(header("journal") | template.description()).encode()
+    line = json.dumps(
+        header("journal") | template.description() | {"at": list(template.at)}
+    ).encode()
     return line + b" " * (-(len(line) + 1) % _ALIGNMENT) + b"\n"
 
 
 class Journal:
     """A journal for probes like those of `template`. Without a `path`, it is held in memory.
 
-    An existing file is refused unless `resume`, which adds to it.
+    An existing file is refused unless `resume`, which adds to it. Each probe has a position
+    on every axis of `template.at`.
 
     Each probe reaches the operating system before `append` returns, so a killed process loses
     none. Another thread forces them to the disk ten times a second, so the bench never waits.
     """
 
     def __init__(self, path: Path | None, template: Measurements, resume: bool = False) -> None:
-        self._path, self._layout = path, template.layout
-        self._record = np.zeros((), _record_type(template.layout))
+        self._path = path
+        self._record = np.zeros((), _record_type(template.layout, template.at))
         self._codes = {name: self._record[f"codes/{name}"] for name in template.layout.surfaces}
+        self._at = {axis: self._record[f"at/{axis}"] for axis in template.at}
         self._response, self._time_s, self._drift = (self._record[name] for name in _COLUMNS)
         self._bytes = self._record.reshape(1).view(np.uint8).data
         line = _first_line(template)
@@ -77,8 +83,17 @@ class Journal:
                 self._syncing.result()
                 os.fsync(self._file.fileno())
 
-    def append(self, codes: Codes, response: np.ndarray, time_s: float, drift: complex) -> None:
+    def append(
+        self,
+        codes: Codes,
+        response: np.ndarray,
+        time_s: float,
+        drift: complex,
+        at: Mapping[str, float] | None = None,
+    ) -> None:
         """Add one probe: each surface's `[layers, rows, cols]`, and `[tones, rx, tx]`."""
+        for axis, field in self._at.items():
+            field[...] = (at or {})[axis]
         for name, field in self._codes.items():
             field[...] = codes[name]
         self._response[...], self._time_s[...], self._drift[...] = response, time_s, drift
@@ -120,9 +135,9 @@ class Journal:
         """The probes so far, as arguments of `Measurements`. See `read_journal` for `mapped`."""
         if isinstance(self._file, io.BytesIO):
             records = np.frombuffer(self._file.getvalue(), self._record.dtype, offset=self._start)
-            return _arrays(records, self._layout, copy=True)
+            return _arrays(records, copy=True)
         assert self._path is not None
-        return _stored_arrays(self._path, self._start, self._layout, mapped)
+        return _stored_arrays(self._path, self._start, self._record.dtype, mapped)
 
     def _sync(self) -> None:
         self._synced_s = time.monotonic()
@@ -145,17 +160,19 @@ def read_journal(path: Path, mapped: bool = False) -> Measurements:
     except ValueError as error:
         raise InputError(f"{path}: not a metahil journal file") from error
     check_header(description if isinstance(description, dict) else {}, "journal", path)
-    layout = Layout.model_validate(description["layout"])
-    return Measurements.described(description, **_stored_arrays(path, len(line), layout, mapped))
+    record = _record_type(Layout.model_validate(description["layout"]), description.get("at", ()))
+    return Measurements.described(description, **_stored_arrays(path, len(line), record, mapped))
 
 
-def _stored_arrays(path: Path, start: int, layout: Layout, mapped: bool) -> dict[str, Any]:
-    record = _record_type(layout)
+def _stored_arrays(path: Path, start: int, record: np.dtype, mapped: bool) -> dict[str, Any]:
     whole = (path.stat().st_size - start) // record.itemsize
     records = np.memmap(path, record, "c", start, (whole,)) if whole else np.empty(0, record)
-    return _arrays(records, layout, copy=not mapped)
+    return _arrays(records, copy=not mapped)
 
 
-def _arrays(records: np.ndarray, layout: Layout, copy: bool) -> dict[str, Any]:
-    codes = {name: np.array(records[f"codes/{name}"], copy=copy) for name in layout.surfaces}
-    return {"codes": codes, **{name: np.array(records[name], copy=copy) for name in _COLUMNS}}
+def _arrays(records: np.ndarray, copy: bool) -> dict[str, Any]:
+    arrays: dict[str, Any] = {"codes": {}, "at": {}}
+    for field in records.dtype.names or ():
+        group, _, name = field.partition("/")
+        (arrays[group] if name else arrays)[name or field] = np.array(records[field], copy=copy)
+    return arrays

@@ -18,7 +18,7 @@ from hil.calibration.scores import Scores, from_version_1, refusal, varying_shar
 from hil.calibration.tensors import load_tensors, save_tensors
 from hil.common.errors import InputError, RunError
 from hil.common.layout import Codes, CodesLike, Layout
-from hil.common.stored import RECALIBRATION, TWIN_FILE
+from hil.common.stored import TWIN_FILE, latest
 
 __all__ = ["Scores", "Twin", "latest", "load_twin"]
 
@@ -177,13 +177,6 @@ class Twin:
             **self.references.description(),
         }
         save_tensors(Path(folder) / TWIN_FILE, "twin", tensors, description)
-
-
-def latest(folder: str | Path, name: str = TWIN_FILE) -> Path:
-    """The run's folder or, if it recalibrated, the newest subfolder that holds the file `name`."""
-    numbered = Path(folder).glob(f"{RECALIBRATION}[0-9]*/{name}")
-    folders = sorted((path.parent for path in numbered), key=lambda p: (len(p.name), p.name))
-    return folders[-1] if folders else Path(folder)
 
 
 def load_twin(folder: str | Path, device: str = "cpu") -> Twin:

@@ -10,7 +10,7 @@ from hil.common.errors import InputError
 
 VERSIONS = {
     "measurements": 2,
-    "journal": 1,
+    "journal": 2,
     "twin": 2,
     "model": 1,
     "run": 1,
@@ -21,6 +21,7 @@ VERSIONS = {
 
 # The names in a run's folder.
 RUN_FILE = "run.json"
+STUDY_FILE = "study.json"
 MEASUREMENTS_FILE = "measurements.h5"
 JOURNAL_FILE = "measurements.journal"
 CHANNELS_FILE = "channels.npz"
@@ -28,6 +29,13 @@ TWIN_FILE = "twin.safetensors"
 MODEL_FILE = "model.safetensors"
 CHECKPOINTS = "checkpoints"
 RECALIBRATION = "recalibration-"  # and a number: the folder of a twin that replaced a run's first
+
+
+def latest(folder: str | Path, name: str = TWIN_FILE) -> Path:
+    """The run's folder or, if it recalibrated, the newest subfolder that holds the file `name`."""
+    numbered = Path(folder).glob(f"{RECALIBRATION}[0-9]*/{name}")
+    folders = sorted((path.parent for path in numbered), key=lambda p: (len(p.name), p.name))
+    return folders[-1] if folders else Path(folder)
 
 
 def header(kind: str) -> dict[str, Any]:

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from hil import config
 from hil.calibration.measurements import Measurements
-from hil.calibration.twin import Twin, latest
+from hil.calibration.twin import Twin
 from hil.common.errors import InputError
 from hil.common.progress import log
-from hil.common.stored import MEASUREMENTS_FILE, MODEL_FILE, write_whole
+from hil.common.stored import MEASUREMENTS_FILE, MODEL_FILE, latest, write_whole
 from hil.loop.calibrating import calibrate_into, keep_twin
 from hil.loop.estimate import estimated_bench_time_s
 from hil.loop.experiment import Source, split_overrides

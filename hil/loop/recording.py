@@ -4,8 +4,7 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
-from hil.calibration.twin import latest
-from hil.common.stored import MODEL_FILE, TWIN_FILE
+from hil.common.stored import MODEL_FILE, TWIN_FILE, latest
 from hil.report.page import write_report
 from hil.runs.folder import Run
 

@@ -5,7 +5,7 @@ import errno
 from hil.common.errors import MetahilError
 from hil.common.signals import Terminated
 
-RESUMABLE = ("run", "calibrate", "train", "infer")
+RESUMABLE = ("run", "calibrate", "train", "infer", "scan")
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 
 

@@ -9,7 +9,7 @@ import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
@@ -143,7 +143,10 @@ class Run:
 
     @classmethod
     def _begun(cls, path: Path, name: str, asked: dict[str, Any]) -> "Run":
-        versions = {"python": platform.python_version(), **{n: version(n) for n in _LIBRARIES}}
+        versions = {"python": platform.python_version()}
+        for library in _LIBRARIES:
+            with suppress(PackageNotFoundError):  # a scan needs no torch
+                versions[library] = version(library)
         begun = {"name": name, "started": _now(), "versions": versions, "devices": {}}
         return cls(path, header("run") | begun | asked)
 

@@ -8,15 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from hil.common.errors import InputError
-from hil.common.stored import check_header, write_new, write_whole
+from hil.common.stored import STUDY_FILE, check_header, write_new, write_whole
 from hil.common.tables import write_table
 from hil.report import facts
 from hil.runs.folder import Run, new_folder
 from hil.runs.writer import writing
 from hil.studies.file import shown
 from hil.studies.means import Mean, figures_of, means_of
-
-STUDY_FILE = "study.json"
 
 
 class Study:
