@@ -1,0 +1,1 @@
+"""Turntables, and a person who moves an antenna by hand."""
