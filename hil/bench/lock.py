@@ -1,12 +1,14 @@
 """One owner at a time for each real device on this computer.
 
-The locks are the operating system's, so they end with their process however it dies.
+The locks are the operating system's, so they end with their process however it dies. A file
+that is left behind locks nobody out.
 """
 
 import contextlib
 import hashlib
 import os
 import re
+import secrets
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -17,31 +19,14 @@ from hil.drivers import registry
 from hil.drivers.remote.holder import this_process
 from hil.drivers.surfaces.stack import BoardTables
 
-_NOTE_BYTES = 1024
+_NOTE_LETTERS = 1024
 _ADDRESS_KEYS = ("host", "port", "resource", "uri", "tx_address", "rx_address")
 
 # Not the temporary folder that the environment names: every user must find the same one.
-if sys.platform == "win32":
-    import msvcrt
-
-    FOLDER = Path(os.environ["PROGRAMDATA"], "metahil-locks")
-    _FLAGS = os.O_RDWR | os.O_CREAT
-
-    def _lock(descriptor: int) -> None:
-        os.lseek(descriptor, _NOTE_BYTES, os.SEEK_SET)  # past the note, which others must read
-        try:
-            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-        finally:
-            os.lseek(descriptor, 0, os.SEEK_SET)
-
-else:
-    import fcntl
-
-    FOLDER = Path("/tmp/metahil-locks")
-    _FLAGS = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
-
-    def _lock(descriptor: int) -> None:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+_SHARED = os.environ["PROGRAMDATA"] if sys.platform == "win32" else "/tmp"
+FOLDER = Path(_SHARED, "metahil-locks")
+# Reading is enough to lock a file, and is all that one account may do with another's on Windows.
+_FLAGS = os.O_RDONLY | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0)
 
 
 @contextlib.contextmanager
@@ -78,22 +63,25 @@ def _spelled(address: str) -> str:
 @contextlib.contextmanager
 def _holding(name: str, address: str) -> Iterator[None]:
     path = FOLDER / hashlib.sha256(address.encode()).hexdigest()[:32]
+    note = path.with_suffix(f".{secrets.token_hex(8)}.txt")
     try:
         descriptor = _acquire(path, f"{name}: {address}")
     except OSError as error:
         raise DeviceError(f"{name}: cannot lock {address} in {FOLDER}: {error.strerror}") from error
     try:
-        with contextlib.suppress(OSError):  # a full disk costs only the note
-            os.ftruncate(descriptor, 0)
-            os.write(descriptor, this_process().encode(errors="replace")[:_NOTE_BYTES])
+        _remove(*_notes(path))
+        with contextlib.suppress(OSError), note.open("x", encoding="utf-8") as file:
+            note.chmod(0o644)
+            file.write(this_process())  # a full disk costs only the note
         yield
     finally:
-        with contextlib.suppress(OSError):
-            path.unlink()
+        _remove(note, path)
         os.close(descriptor)
 
 
 def _acquire(path: Path, what: str) -> int:
+    from filelock import lock_descriptor
+
     with contextlib.suppress(FileExistsError):
         FOLDER.mkdir()
         FOLDER.chmod(0o777)
@@ -101,14 +89,31 @@ def _acquire(path: Path, what: str) -> int:
         with contextlib.ExitStack() as failing:
             descriptor = os.open(path, _FLAGS, 0o666)
             failing.callback(os.close, descriptor)
-            with contextlib.suppress(PermissionError):  # another user made it, and did this
-                os.chmod(descriptor if os.chmod in os.supports_fd else path, 0o666)  # noqa: PTH101
-            try:
-                _lock(descriptor)
-            except (BlockingIOError, PermissionError):
-                note = os.read(descriptor, _NOTE_BYTES).decode(errors="replace")
-                holder = "".join(filter(str.isprintable, note)) or "another process"
-                raise DeviceError(f"{what} is held by {holder}") from None
+            if os.chmod in os.supports_fd:
+                with contextlib.suppress(PermissionError):  # another user made it, and did this
+                    os.chmod(descriptor, 0o666)  # noqa: PTH101
+            if not lock_descriptor(descriptor, blocking=False):
+                raise DeviceError(f"{what} is held by {_holder(path)}")
             if os.fstat(descriptor).st_nlink:  # or its last owner removed it as we opened it
                 failing.pop_all()
                 return descriptor
+
+
+def _notes(path: Path) -> list[Path]:
+    """The files in which holders of the lock at `path` have named themselves."""
+    return list(FOLDER.glob(f"{path.name}.*.txt"))
+
+
+def _holder(path: Path) -> str:
+    try:
+        newest = max(_notes(path), key=lambda note: note.stat().st_mtime_ns)
+        with newest.open(encoding="utf-8") as file:
+            return "".join(filter(str.isprintable, file.read(_NOTE_LETTERS))) or "another process"
+    except (OSError, ValueError):
+        return "another process"
+
+
+def _remove(*paths: Path) -> None:
+    for path in paths:
+        with contextlib.suppress(OSError):  # it may be another account's
+            path.unlink()

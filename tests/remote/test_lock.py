@@ -98,3 +98,24 @@ def test_one_device_has_one_address_however_it_is_spelled(tmp_path):
         "boards": [{"port": "A"}, {"port": "B"}],
     }
     assert lock.addresses("surface", stack) == ["a", "b"]
+
+
+def test_a_file_that_another_account_left_behind_locks_nobody_out(folder, mocker):
+    """As on Windows, such a file may be read, but neither written nor removed."""
+    device, opening = boards({"port": "COM7"}), os.open
+    mocker.patch.object(lock.Path, "unlink", side_effect=PermissionError)
+    with lock.owning(device):
+        pass
+    left = set(folder.iterdir())
+    for path in left:
+        os.utime(path, (0, 0))
+
+    def read_only(path, flags, *rest):
+        if path in left and flags & (os.O_WRONLY | os.O_RDWR):
+            raise PermissionError
+        return opening(path, flags, *rest)
+
+    mocker.patch.object(os, "open", read_only)
+    mocker.patch.object(lock, "this_process", return_value="the second account")
+    with lock.owning(device), pytest.raises(DeviceError, match="held by the second account"):
+        lock.owning(device).__enter__()
