@@ -1,9 +1,10 @@
-"""One suite for every driver: a surface, a radio, an analyzer or a switch, simulated or real.
+"""One suite for every driver of every kind, simulated or real.
 
     verify(Subject(driver, frequency_hz))
 
 The suite changes no gain or power. A radio stays tuned to `frequency_hz` and sends tones at a
-quarter of full scale; an analyzer sweeps within 2 MHz of it. The device is left closed.
+quarter of full scale; an analyzer sweeps within 2 MHz of it. A source sends its tone, and a
+positioner moves a few degrees either side of 0. The device is left closed.
 """
 
 from collections.abc import Callable, Iterator
@@ -15,30 +16,37 @@ import numpy as np
 
 from hil.common.errors import DeviceError, InputError
 from hil.common.seeds import stream
-from hil.drivers.contracts import Analyzer, Checks, Emitter, Radio, Stages, Surface, Switch
+from hil.drivers.contracts import Checks, Emitter, Radio, Stages, Surface
+from hil.drivers.kinds import Kind, kind_of
 
 _TONE_AMPLITUDE = 0.25
 _TONE_SAMPLES = 4096
 _HEARD = 100.0  # in power, over the median bin
+_LEVEL_DB = 2.0  # a meter may be this far off
+_STRIDE_DEG = 2.0
 
 
 @dataclass(frozen=True)
 class Subject:
     """A driver that has not been opened, and what can be seen of its device from the far side.
 
-    `observe` returns a surface's codes, a switch's port, or whether an emitter radiates. `reset`
-    makes a board lose its pattern. A physical device has neither, and gets the other checks.
+    `observe` returns a surface's codes, a switch's port, a positioner's position, or whether an
+    emitter radiates. `reset` makes a board lose its pattern. `feed` puts a level in dB at a meter's
+    input. A physical device has none of them, and gets the other checks.
     """
 
     device: Any
     frequency_hz: float
     observe: Callable[[], Any] | None = None
     reset: Callable[[], None] | None = None
+    feed: Callable[[float], None] | None = None
 
     def shows(self, state: Any, when: str) -> None:
         """Require the device to be seen in `state`, if it can be seen."""
         if self.observe:
-            _require(np.array_equal(self.observe(), state), f"wrong state {when}")
+            seen = self.observe()
+            same = abs(seen - state) < 1e-4 if type(state) is float else np.array_equal(seen, state)
+            _require(same, f"wrong state {when}")
 
 
 Check = Callable[[Subject], None]
@@ -224,14 +232,59 @@ def selects_ports(subject: Subject) -> None:
     subject.shows(0, "after refused ports")
 
 
+def reads_levels(subject: Subject) -> None:
+    """Each reading is one finite number, and the first after a change is the new level."""
+    meter = subject.device
+    meter.open()
+    for level_db in (-30.0, -60.0, -45.0):
+        if subject.feed:
+            subject.feed(level_db)
+        reading = meter.read()
+        _require(isinstance(reading, float) and np.isfinite(reading), f"it read {reading!r}")
+        _require(
+            not subject.feed or abs(reading - level_db) < _LEVEL_DB,
+            f"it read {reading:.1f} for a level of {level_db:g}",
+        )
+
+
+def sends_a_tone(subject: Subject) -> None:
+    """`transmit` turns the tone on, also when it is on already, and after `mute`."""
+    source = subject.device
+    source.open()
+    for _ in range(2):
+        source.transmit()
+        source.transmit()
+        subject.shows(True, "after transmit")
+        source.mute()
+
+
+def moves_within_limits(subject: Subject) -> None:
+    """It has arrived when `move` returns, and neither a refused move nor a new opening stirs it."""
+    positioner, spec = subject.device, subject.device.spec
+    positioner.open()
+    rest_deg, stride_deg = spec.nearest_deg(0.0), max(spec.step_deg or 0.0, _STRIDE_DEG)
+    for position_deg in (rest_deg - stride_deg, rest_deg, rest_deg + stride_deg):
+        positioner.move(last_deg := spec.nearest_deg(position_deg))
+        subject.shows(last_deg, "after move")
+    between = [rest_deg + spec.step_deg / 2] if spec.step_deg else []
+    # Barely past the limits, so that a driver that takes them does no harm.
+    for position_deg in (spec.min_deg - 0.01, spec.max_deg + 0.01, np.nan, *between):
+        with _refused(InputError, f"the position {position_deg}"):
+            positioner.move(position_deg)
+    positioner.close()
+    positioner.open()
+    subject.shows(last_deg, "after refused moves and a new opening")
+    positioner.move(rest_deg)
+    subject.shows(rest_deg, "after a move in the new opening")
+
+
 def _applicable(subject: Subject) -> list[Check]:
     device = subject.device
-    surface, radio = isinstance(device, Surface), isinstance(device, Radio)
-    analyzer, switch = isinstance(device, Analyzer), isinstance(device, Switch)
-    _require(surface or radio or analyzer or switch, "the driver meets none of the contracts")
+    kind = _kind(subject).name
+    surface, radio = kind == "surface", kind == "radio"
     applies = {
         opens_and_closes: True,
-        mutes: radio or analyzer,
+        mutes: isinstance(device, Emitter),
         latches_codes: surface,
         refuses_bad_codes: surface,
         stages_without_latching: isinstance(device, Stages),
@@ -239,25 +292,24 @@ def _applicable(subject: Subject) -> list[Check]:
         transmits: radio and device.spec.tx,
         captures: radio and device.spec.rx,
         captures_afresh: radio and device.spec.tx and device.spec.rx,
-        sweeps: analyzer,
-        selects_ports: switch,
+        sweeps: kind == "analyzer",
+        selects_ports: kind == "switch",
+        reads_levels: kind == "meter",
+        sends_a_tone: kind == "source",
+        moves_within_limits: kind == "positioner",
     }
     return [check for check, wanted in applies.items() if wanted]
 
 
+def _kind(subject: Subject) -> Kind:
+    if (kind := kind_of(subject.device)) is None:
+        raise AssertionError("the driver meets none of the contracts")
+    return kind
+
+
 def _use(subject: Subject) -> None:
     """Do the device's main job once."""
-    device = subject.device
-    if isinstance(device, Surface):
-        device.write(_patterns(device, 1)[0])
-    elif isinstance(device, Switch):
-        device.select(0)
-    elif isinstance(device, Analyzer):
-        device.sweep(subject.frequency_hz + np.array([-0.5e6, 0.5e6]))
-    elif device.spec.tx:
-        device.transmit(_tone(device, 1 / 8))
-    else:
-        device.capture(1024)
+    _kind(subject).use(subject.device, subject.frequency_hz)
 
 
 def _patterns(surface: Surface, count: int) -> np.ndarray:

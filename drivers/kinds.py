@@ -29,6 +29,7 @@ class Kind:
         use: Does the main job of an open device once, given the device and the carrier in Hz.
         emulated_as: The real driver that usually reaches a simulated one in an emulation.
         single: A bench has at most one.
+        remote_timeout_s: How long a client waits for its node's answer, by default.
     """
 
     name: str
@@ -39,6 +40,7 @@ class Kind:
     use: Callable[[Any, float], object]
     emulated_as: str
     single: bool = False
+    remote_timeout_s: float = 20.0
 
 
 def _use_surface(surface: contracts.Surface, _: float) -> None:
@@ -120,6 +122,7 @@ _RECORDS = (
         methods={"move": float},
         use=lambda positioner, _: positioner.move(positioner.spec.nearest_deg(0.0)),
         emulated_as="turntable",
+        remote_timeout_s=180.0,
     ),
 )
 KINDS = {kind.name: kind for kind in _RECORDS}

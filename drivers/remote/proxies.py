@@ -5,6 +5,8 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
+from pydantic import Field, create_model
+
 from hil.common.errors import InputError
 from hil.drivers.contracts import Context
 from hil.drivers.kinds import KINDS, Kind
@@ -30,7 +32,10 @@ def _proxy(kind: Kind) -> type:
         self.spec = kind.spec(**settings.model_dump(include=set(kind.spec.model_fields)))
 
     name, base = f"Remote{kind.name.title()}", RemoteEmitter if "mute" in kind.methods else Remote
-    settings = type(f"{name}Settings", (kind.spec, NodeSettings), {"__module__": __name__})
+    timeout_s = (float, Field(kind.remote_timeout_s, ge=0.1, le=3600))
+    settings = create_model(
+        f"{name}Settings", __base__=(kind.spec, NodeSettings), timeout_s=timeout_s
+    )
     methods = {m: _forwarding(m, takes) for m, takes in kind.methods.items() if m != "mute"}
     members = {"Settings": settings, "_KIND": kind.name, "__init__": initialise, **methods}
     return type(name, (base,), members)

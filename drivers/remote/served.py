@@ -23,8 +23,15 @@ class Served:
         self.kind, self.device = kind, device
         self._frequency_hz, self._facts = frequency_hz, facts
         self._methods = {m: takes for m, takes in KINDS[kind].methods.items() if hasattr(device, m)}
+        # No capture of its own tells such a device that its signal is needed again.
+        self.sends_a_tone = "transmit" in self._methods and self._methods["transmit"] is None
         self._retuned = self._cut_off = False
-        self._waveform: np.ndarray | None = None  # what the client believes to be on the air
+        self._on_air: list[Any] | None = None  # the arguments of the client's standing `transmit`
+
+    @property
+    def tone_cut_off(self) -> bool:
+        """Whether this is a source that was muted while its client believes it to be on."""
+        return self.sends_a_tone and self._cut_off
 
     def perform(
         self, request: wire.Request, array: np.ndarray | None, now_s: float
@@ -34,6 +41,7 @@ class Served:
         if method == "open":
             return self._open(), None
         if method == "close":
+            self._on_air, self._cut_off = None, False
             return self.device.close(), None
         if method not in self._methods:
             raise InputError(f"this {self.kind} cannot {method}")
@@ -46,7 +54,7 @@ class Served:
         self._retuned |= method == "tune"
         result = getattr(self.device, method)(*arguments)
         if method in ("transmit", "mute"):
-            self._waveform, self._cut_off = array, False
+            self._on_air, self._cut_off = arguments if method == "transmit" else None, False
         if method == "sweep":
             return None, np.asarray(result, complex)
         if method == "check":
@@ -56,15 +64,22 @@ class Served:
     def silence(self) -> None:
         """Mute the device without its client's asking, or failing that, close it."""
         if isinstance(self.device, Emitter):
-            self._cut_off = self._waveform is not None
+            self._cut_off = self._on_air is not None
             try:
                 self.device.mute()
             except Exception as error:
                 log.error("%s", error)
                 self.release()
 
+    def resume(self) -> None:
+        """Undo `silence`. The client is back, and would take the silence for the channel."""
+        if self._cut_off and self._on_air is not None:
+            self.device.transmit(*self._on_air)
+            self._cut_off = False
+
     def release(self) -> None:
         """Close the device when there is no client to tell of a failure."""
+        self._on_air, self._cut_off = None, False
         try:
             self.device.close()
         except Exception as error:
@@ -75,7 +90,7 @@ class Served:
         self.device.open()
         if self._retuned:  # a driver keeps its frequency, and the last client's is not this one's
             self.device.tune(self._frequency_hz)
-        self._retuned, self._cut_off, self._waveform = False, False, None
+        self._retuned, self._cut_off, self._on_air = False, False, None
         return {
             "kind": self.kind,
             "frequency_hz": self._frequency_hz,
@@ -87,9 +102,7 @@ class Served:
 
     def _capture(self, count: int, now_s: float) -> tuple[dict[str, Any], np.ndarray]:
         wire.check_size(count * self.device.spec.rx * wire.SAMPLE.itemsize)
-        if self._cut_off:  # the client is back, and would take the silence for the channel
-            self.device.transmit(self._waveform)
-            self._cut_off = False
+        self.resume()
         capture = self.device.capture(count)
         time_s = now_s if capture.time_s is None else float(capture.time_s)
         facts = {"overflow": bool(capture.overflow), "time_s": time_s}

@@ -26,6 +26,7 @@ from hil.drivers.remote.served import Served
 
 _TICK_MS = 50
 _QUEUED_MESSAGES = 16
+_SILENCING = ("open", "close", "mute")
 
 
 class _Slot:
@@ -183,6 +184,8 @@ class Server:
         if slot and ours and slot.is_open:
             slot.heard_s = time.monotonic()
         if request.method == "beat":
+            if slot and ours and slot.is_open and slot.served.tone_cut_off:
+                slot.worker.submit(slot.served.resume)  # its meter may be on another computer
             return
         if request.method == "time" or (request.method == "close" and not ours):
             self._post(peer, self._success(request, self._clock.now_s(), self._lease_s))
@@ -198,12 +201,29 @@ class Server:
             )
         if request.number > slot.number:
             slot.number = request.number
-            slot.reply = slot.worker.submit(self._perform, slot, request, array)
+            resumed = self._resume_tones(slot) if request.method not in _SILENCING else []
+            slot.reply = slot.worker.submit(self._perform, slot, request, array, resumed)
             if request.method == "close":
                 slot.is_open, slot.heard_s = False, None
                 log.info("%s: closed", slot.name)
         if request.number == slot.number:
             slot.reply.add_done_callback(lambda done: self._post(peer, done.result()))
+
+    def _resume_tones(self, asking: _Slot) -> list[Future[None]]:
+        """Turn the sources of a client that is back on again, ahead of its request."""
+        futures = []
+        for slot in self._slots.values():
+            # A lease that has just run out may not have muted its source yet.
+            lapsed = slot.heard_s is None or slot.served.tone_cut_off
+            if (
+                slot.served.sends_a_tone
+                and slot.is_open
+                and slot.client == asking.client
+                and lapsed
+            ):
+                slot.heard_s = time.monotonic()  # so that a new silence mutes it again
+                futures.append(slot.worker.submit(slot.served.resume))
+        return futures
 
     def _claim(self, slot: _Slot, request: wire.Request) -> None:
         others = [s for s in self._slots.values() if s.is_open and s.client != request.client]
@@ -225,9 +245,17 @@ class Server:
                 slot.worker.submit(slot.served.silence)
                 log.warning("%s: its client has been silent for %g s", slot.name, self._lease_s)
 
-    def _perform(self, slot: _Slot, request: wire.Request, array: np.ndarray | None) -> bytes:
+    def _perform(
+        self,
+        slot: _Slot,
+        request: wire.Request,
+        array: np.ndarray | None,
+        awaited: list[Future[None]],
+    ) -> bytes:
         began_s = self._clock.now_s()
         try:
+            for future in awaited:
+                future.result()
             value, result = slot.served.perform(request, array, began_s)
             interrupted, slot.interrupted = slot.interrupted and request.method != "open", False
             return self._success(request, began_s, value, result, interrupted)

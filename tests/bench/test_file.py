@@ -202,7 +202,12 @@ def test_the_manual_names_every_key_and_its_first_example_is_a_bench():
     faults = [getattr(effects, f"{name}Effects") for name in ("", "Room", "Surface", "Radio")]
     pages = {
         "bench-file": [BenchTable, LinkTable],
-        "simulation": [*faults, effects.AnalyzerEffects],
+        "simulation": [
+            *faults,
+            effects.AnalyzerEffects,
+            effects.MeterEffects,
+            effects.PositionerEffects,
+        ],
     }
     for name, tables in pages.items():
         page = (DOCS / f"{name}.md").read_text(encoding="utf-8")
