@@ -124,6 +124,11 @@ RIGS = {
         {"ris": 32, "sdr": 380},
         on_nodes=True,
     ),
+    "usrp": Rig(
+        "template board with a query, USRP",
+        {"emulation.ris": _READS, "emulation.sdr.driver": "usrp"},
+        {"ris": 56, "sdr": 380},
+    ),
 }
 
 
@@ -169,8 +174,10 @@ def _faults_of(rig: str, seed: int) -> dict[str, Any]:
     for _ in range(_FAULTS_PER_RUN):
         device = str(rng.choice(list(exchanges)))
         kinds = _KINDS | ({"overflow": 4} if device == "sdr" and rig != "remote" else {})
+        if device == "sdr" and rig == "usrp":
+            kinds |= {"underflow": 4, "late_burst": 4, "late_capture": 4}
         kind = _draw(rng, kinds)
-        first = int(rng.integers(1, (40 if kind == "overflow" else exchanges[device]) + 1))
+        first = int(rng.integers(1, (40 if kind not in _KINDS else exchanges[device]) + 1))
         table = changes.setdefault(
             f"emulation.{device}.faults",
             {"seed": seed, "late_s": rng.uniform(0.1, 0.6), "away_s": rng.uniform(0, 0.3)},

@@ -20,7 +20,7 @@ from hil.drivers.remote.holder import this_process
 from hil.drivers.surfaces.stack import BoardTables
 
 _NOTE_LETTERS = 1024
-_ADDRESS_KEYS = ("host", "port", "resource", "uri", "tx_address", "rx_address")
+_ADDRESS_KEYS = ("host", "port", "resource", "uri", "args", "tx_address", "rx_address")
 
 # Not the temporary folder that the environment names: every user must find the same one.
 _SHARED = os.environ["PROGRAMDATA"] if sys.platform == "win32" else "/tmp"

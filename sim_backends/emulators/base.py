@@ -14,6 +14,7 @@ ADDRESS_KEYS = {
     "host",
     "resource",
     "uri",
+    "args",
     "address",
     "device",
     "key",

@@ -76,8 +76,8 @@ def test_every_shipped_driver_has_a_case():
         for name, point in registry.available(kind).items()
         if point.module.startswith("hil.drivers.")
     }
-    # These need servers of their own, and run the suite in tests/remote and tests/gnuradio.
-    elsewhere = {f"{kind}.remote" for kind in DEVICE_TABLES} | {"radio.gnuradio"}
+    # These need servers of their own, and run the suite in tests/remote, gnuradio and usrp.
+    elsewhere = {f"{kind}.remote" for kind in DEVICE_TABLES} | {"radio.gnuradio", "radio.usrp"}
     # These kinds run it beside the other tests of their drivers.
     elsewhere |= {name for name in shipped if name.startswith(("meter.", "source.", "positioner."))}
     assert {case.split()[0] for case in CASES} | elsewhere == shipped

@@ -1,0 +1,1 @@
+"""USRPs, through the `uhd` module in a process of its own."""
