@@ -18,6 +18,7 @@ from hil.common.errors import DeviceError, InputError
 from hil.common.seeds import stream
 from hil.drivers.contracts import Checks, Emitter, Radio, Stages, Surface
 from hil.drivers.kinds import Kind, kind_of
+from hil.drivers.surfaces.stores import HasFixedPatterns, Stores, showable_patterns
 
 _TONE_AMPLITUDE = 0.25
 _TONE_SAMPLES = 4096
@@ -103,7 +104,8 @@ def latches_codes(subject: Subject) -> None:
     _require(surface.settle_s >= 0, "settle_s is negative")
     corner = np.zeros(surface.spec.shape, np.uint8)
     corner[surface.spec.controls == surface.spec.controls[0, 0, -1]] = 1
-    for codes in (corner, np.full_like(corner, surface.spec.levels - 1), *_patterns(surface, 4)):
+    plain = [corner, np.full_like(corner, surface.spec.levels - 1)]
+    for codes in (*plain * (not isinstance(surface, HasFixedPatterns)), *_patterns(surface, 4)):
         given = codes.copy()
         surface.write(given)
         _require(np.array_equal(given, codes), "write changed the caller's array")
@@ -145,6 +147,22 @@ def stages_without_latching(subject: Subject) -> None:
     surface.close()
     surface.open()
     _require(not subject.observe or not np.array_equal(subject.observe(), second), "close latched")
+
+
+def stores_without_latching(subject: Subject) -> None:
+    """Storing leaves the cells alone, and both stored and other patterns can then be written."""
+    surface = subject.device
+    surface.open()
+    patterns = _patterns(surface, 4)
+    surface.write(patterns[0])
+    surface.store(patterns[1:])
+    _require(not isinstance(surface, Checks) or surface.check(), "check fails after store")
+    subject.shows(patterns[0], "after store")
+    with _refused(InputError, "storing a code that does not exist"):
+        surface.store(np.full(patterns.shape, surface.spec.levels))
+    for codes in patterns[[3, 1, 0, 2]]:
+        surface.write(codes)
+        subject.shows(codes, "after store and write")
 
 
 def notices_a_reset(subject: Subject) -> None:
@@ -288,6 +306,7 @@ def _applicable(subject: Subject) -> list[Check]:
         latches_codes: surface,
         refuses_bad_codes: surface,
         stages_without_latching: isinstance(device, Stages),
+        stores_without_latching: isinstance(device, Stores),
         notices_a_reset: isinstance(device, Checks) and subject.reset,
         transmits: radio and device.spec.tx,
         captures: radio and device.spec.rx,
@@ -313,7 +332,7 @@ def _use(subject: Subject) -> None:
 
 
 def _patterns(surface: Surface, count: int) -> np.ndarray:
-    return surface.spec.random_codes(count, stream(0, "conformance"))
+    return showable_patterns(surface, count, stream(0, "conformance"))
 
 
 def _tone(radio: Radio, cycles_per_sample: float) -> np.ndarray:

@@ -7,9 +7,9 @@ from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, field_validator, model_validator
 
-from hil.common.cells import MAX_BITS, ideal_table, read_cell_table
+from hil.common.cells import MAX_BITS, ideal_table, read_cells
 from hil.common.errors import InputError
 from hil.common.geometry import (
     MAX_LAYERS,
@@ -19,6 +19,7 @@ from hil.common.geometry import (
     Side,
     SurfaceSpec,
 )
+from hil.common.measured_cells import MeasuredCells
 from hil.common.settings import PathText, Settings, parse
 from hil.common.ties import Ties
 from hil.common.units import SPEED_OF_LIGHT_M_S
@@ -41,12 +42,32 @@ class SurfaceSettings(Settings):
     azimuth_deg: float = 0.0
     settle_s: float = Field(0.001, ge=0, le=60)
 
+    @field_validator("bits", mode="before")
+    @classmethod
+    def _no_dac(cls, bits: object) -> object:
+        if isinstance(bits, int) and bits > MAX_BITS:
+            raise InputError(
+                f"a cell has at most {MAX_BITS} bits, not {bits}. For a wider DAC, remove bits and "
+                "give a cell_table with a column of DAC words or volts"
+            )
+        return bits
+
+    def measured_cells(self, frequency_hz: float, folder: Path) -> MeasuredCells | None:
+        """The states of `cell_table` that have a code, if there is such a table."""
+        if self.cell_table is None:
+            return None
+        return read_cells(folder / self.cell_table).reduced(2**MAX_BITS, frequency_hz)
+
     def spec(self, frequency_hz: float, folder: Path) -> SurfaceSpec:
         """The surface these keys describe. The pitch defaults to half a wavelength."""
-        if self.cell_table is not None:
-            table = read_cell_table(folder / self.cell_table)
+        words = None
+        if cells := self.measured_cells(frequency_hz, folder):
+            table = tuple(cells.at(frequency_hz).tolist())
+            words = None if cells.dac_words is None else cells.dac_words.tolist()
             if self.bits is not None and len(table) > 2**self.bits:
-                raise InputError(f"{self.cell_table} has more rows than {self.bits} bits can pick")
+                raise InputError(
+                    f"{self.cell_table} has more states than {self.bits} bits can pick"
+                )
         elif self.bits is not None:
             table = ideal_table(self.bits)
         else:
@@ -54,7 +75,8 @@ class SurfaceSettings(Settings):
         pitch = self.pitch_m or SPEED_OF_LIGHT_M_S / frequency_hz / 2
         shared = self.model_dump(include=set(SurfaceSpec.model_fields))
         pitch_m = pitch if isinstance(pitch, tuple) else (pitch, pitch)
-        return parse(SurfaceSpec, {**shared, "table": table, "pitch_m": pitch_m}, "surface")
+        found = {"table": table, "dac_words": words, "pitch_m": pitch_m}
+        return parse(SurfaceSpec, shared | found, "surface")
 
 
 class RadioSpec(Settings):

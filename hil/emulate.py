@@ -243,13 +243,15 @@ def _readdressed(table: Table, served: Table) -> Table:
 
 
 def _anchored(value: Any, folder: Path) -> Any:
-    """`value` with the paths of cell tables made absolute, as the new file lies elsewhere."""
+    """`value` with the its tables' paths made absolute, as the new file lies elsewhere."""
     if isinstance(value, list):
         return [_anchored(item, folder) for item in value]
     if not isinstance(value, dict):
         return value
     return {
-        key: str((folder / item).resolve()) if key == "cell_table" else _anchored(item, folder)
+        key: str((folder / item).resolve())
+        if key in ("cell_table", "codebook")
+        else _anchored(item, folder)
         for key, item in value.items()
     }
 

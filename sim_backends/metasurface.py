@@ -6,6 +6,7 @@ import numpy as np
 
 from hil.common.errors import InputError
 from hil.common.geometry import SurfaceSpec
+from hil.common.measured_cells import MeasuredCells
 from hil.common.seeds import complex_normal, stream
 from hil.common.units import SPEED_OF_LIGHT_M_S
 from hil.sim_backends.effects import SurfaceEffects
@@ -22,7 +23,8 @@ def check_size(spec: SurfaceSpec) -> None:
 class Metasurface:
     """Maps the field on the first layer to the field that leaves the last.
 
-    `table` `[levels]` is what a faultless cell would do.
+    `table` `[levels]` is what a faultless cell would do at the carrier. If `measured` has several
+    frequencies, the cells follow it across the band.
     """
 
     def __init__(
@@ -33,10 +35,13 @@ class Metasurface:
         effects: SurfaceEffects,
         seed: int,
         name: str,
+        measured: MeasuredCells | None = None,
     ) -> None:
         self.spec = spec
         self._frequency_hz = frequency_hz
-        self.loads, self.stuck = _cells(spec, table, effects, stream(seed, name, "cells"))
+        self._errors, self._shown, self.stuck = _cells(spec, effects, stream(seed, name, "cells"))
+        self.loads = self._errors * table[self._shown]  # [layers, cells, levels], at the carrier
+        self._measured = measured if measured and len(measured.responses) > 1 else None
         self.positions_m = _placement(spec, effects, stream(seed, name, "placement"))
         wavenumber = 2 * np.pi * frequency_hz / SPEED_OF_LIGHT_M_S
         self.coupling = _coupling(spec, wavenumber, effects, stream(seed, name, "coupling"))
@@ -47,9 +52,8 @@ class Metasurface:
     def scatter(self, codes: np.ndarray, field: np.ndarray, offsets_hz: np.ndarray) -> np.ndarray:
         """Carry `field` `[f, cells, sources]` through the layers set to `codes`."""
         cells = self.spec.cells
-        loads = np.take_along_axis(self.loads, codes.reshape(-1, cells, 1), axis=-1)
         hops = self._hops(offsets_hz)
-        for layer, load in enumerate(loads):
+        for layer, load in enumerate(self._loads_of(codes, offsets_hz)):
             if layer:
                 field = hops[layer - 1] @ field
             field = load * field
@@ -59,6 +63,15 @@ class Metasurface:
                 solved = self._scattered(layer, load, columns)
                 field = solved.reshape(cells, len(offsets_hz), -1).transpose(1, 0, 2)
         return field
+
+    def _loads_of(self, codes: np.ndarray, offsets_hz: np.ndarray) -> np.ndarray:
+        """Each cell's response `[layers, f, cells, 1]`; f is 1 if it is alike across the band."""
+        index = codes.reshape(-1, self.spec.cells, 1)
+        if self._measured is None:
+            return np.take_along_axis(self.loads, index, axis=-1)[:, None]
+        errors, shown = (np.take_along_axis(a, index, axis=-1) for a in (self._errors, self._shown))
+        tables = self._measured.across(self._frequency_hz + offsets_hz)
+        return (errors * tables[:, shown]).swapaxes(0, 1)
 
     def _hops(self, offsets_hz: np.ndarray) -> list[np.ndarray]:
         band = offsets_hz.tobytes()
@@ -81,11 +94,22 @@ class Metasurface:
         return hop / max(1.0, np.linalg.norm(hop[len(hop) // 2], 2))
 
     def _scattered(self, layer: int, load: np.ndarray, first: np.ndarray) -> np.ndarray:
-        """Solve `b = first + load * (coupling @ b)`, by its series where that is the faster way."""
+        """Solve `b = first + load * (coupling @ b)`, by its series where that is the faster way.
+
+        `load` is `[f or 1, cells, 1]`, and `first` is `[cells, f * sources]`.
+        """
         assert self.coupling is not None
         assert self._single is not None
-        if self._coupling_norm * np.abs(load).max() > 0.5 or first.shape[1] > len(load) / 12:
-            return np.linalg.solve(np.eye(len(load)) - load * self.coupling[layer], first)
+        tones, cells = load.shape[:2]
+        wide = first.shape[1] / tones > cells / 12
+        if self._coupling_norm * np.abs(load).max() > 0.5 or wide:
+            return np.hstack(
+                [
+                    np.linalg.solve(np.eye(cells) - own * self.coupling[layer], columns)
+                    for own, columns in zip(load, np.hsplit(first, tones), strict=True)
+                ]
+            )
+        load = load[0] if tones == 1 else load[..., 0].T.repeat(first.shape[1] // tones, 1)
         # The series stops 120 dB down, which is well above its rounding in single precision.
         size = np.linalg.norm(first) or 1.0
         term, load = (first / size).astype(np.complex64), load.astype(np.complex64)
@@ -97,23 +121,21 @@ class Metasurface:
 
 
 def _cells(
-    spec: SurfaceSpec, table: np.ndarray, effects: SurfaceEffects, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each cell's response `[layers, cells, levels]`, and which are stuck `[layers, cells]`."""
+    spec: SurfaceSpec, effects: SurfaceEffects, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each cell's error and true state `[layers, cells, levels]`, and which cells are stuck."""
 
     def error(gain_db: float, phase_deg: float, states: int) -> np.ndarray:
         gain, phase = rng.standard_normal((2, spec.layers, spec.cells, states))
         return 10 ** (gain * gain_db / 20) * np.exp(1j * phase * np.deg2rad(phase_deg))
 
-    loads = (
-        table
-        * error(effects.cell_gain_db, effects.cell_phase_deg, 1)
-        * error(effects.state_gain_db, effects.state_phase_deg, spec.levels)
-    )
+    of_cell = error(effects.cell_gain_db, effects.cell_phase_deg, 1)
+    errors = of_cell * error(effects.state_gain_db, effects.state_phase_deg, spec.levels)
     count = math.ceil(effects.stuck_fraction * spec.cells)
     stuck = rng.random((spec.layers, spec.cells)).argsort(axis=1) < count
-    held = np.take_along_axis(loads, rng.integers(spec.levels, size=(*stuck.shape, 1)), axis=-1)
-    return np.where(stuck[..., None], held, loads), stuck
+    held = rng.integers(spec.levels, size=(*stuck.shape, 1))
+    shown = np.where(stuck[..., None], held, np.arange(spec.levels))
+    return np.take_along_axis(errors, shown, axis=-1), shown, stuck
 
 
 def _placement(spec: SurfaceSpec, effects: SurfaceEffects, rng: np.random.Generator) -> np.ndarray:

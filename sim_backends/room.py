@@ -6,9 +6,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from hil.common.cells import read_cell_table
+from hil.common.cells import read_cells
 from hil.common.errors import InputError
 from hil.common.geometry import SurfaceSpec
+from hil.common.measured_cells import MeasuredCells
 from hil.common.routes import routes_of
 from hil.common.seeds import stream
 from hil.common.units import SPEED_OF_LIGHT_M_S
@@ -23,7 +24,11 @@ class PhysicalRoom:
     """The true response: a direct path plus each route over its surfaces."""
 
     def __init__(
-        self, specs: Mapping[str, SurfaceSpec], effects: Effects, context: Context
+        self,
+        specs: Mapping[str, SurfaceSpec],
+        effects: Effects,
+        context: Context,
+        cell_tables: Mapping[str, MeasuredCells] | None = None,
     ) -> None:
         antennas, seed, frequency_hz = context.antennas, effects.seed, context.frequency_hz
         self._specs, self._effects, self._context = specs, effects, context
@@ -34,9 +39,10 @@ class PhysicalRoom:
         )
         self.surfaces: dict[str, Metasurface] = {}
         for name, spec in specs.items():
-            table = true_table(spec, effects, context)
+            cells = true_cells(spec, effects, context) or (cell_tables or {}).get(name)
+            table = cells.at(frequency_hz) if cells else np.array(spec.table)
             self.surfaces[name] = Metasurface(
-                spec, table, frequency_hz, effects.surface, seed, name
+                spec, table, frequency_hz, effects.surface, seed, name, cells
             )
         self.place({})
 
@@ -107,12 +113,15 @@ class PhysicalRoom:
         return total
 
 
-def true_table(spec: SurfaceSpec, effects: Effects, context: Context) -> np.ndarray:
-    """What a faultless cell of this surface really does for each code `[levels]`."""
+def true_cells(spec: SurfaceSpec, effects: Effects, context: Context) -> MeasuredCells | None:
+    """What a faultless cell really does for each code, if the bench file is wrong about that."""
     if effects.surface.true_cell_table is None:
-        return np.array(spec.table)
-    table = read_cell_table(context.folder / effects.surface.true_cell_table)
-    if len(table) > spec.levels:
-        raise InputError(f"true_cell_table has {len(table)} rows for {spec.levels} codes")
+        return None
+    cells = read_cells(context.folder / effects.surface.true_cell_table)
+    cells.at(context.frequency_hz)  # refuses a carrier outside the table
+    if spec.dac_words and cells.dac_words is not None:
+        return cells.taken(np.array([abs(cells.dac_words - w).argmin() for w in spec.dac_words]))
+    if len(cells) > spec.levels:
+        raise InputError(f"true_cell_table has {len(cells)} rows for {spec.levels} codes")
     # Like a converter at its limit, codes past the table's end repeat its last row.
-    return np.array(table)[np.minimum(np.arange(spec.levels), len(table) - 1)]
+    return cells.taken(np.minimum(np.arange(spec.levels), len(cells) - 1))

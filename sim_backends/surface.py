@@ -5,7 +5,7 @@ import numpy as np
 from hil.drivers.contracts import Context
 from hil.drivers.specs import SurfaceSettings
 from hil.sim_backends.metasurface import check_size
-from hil.sim_backends.room import true_table
+from hil.sim_backends.room import true_cells
 from hil.sim_backends.world import SimDevice
 
 
@@ -18,10 +18,12 @@ class SimSurface(SimDevice):
     def __init__(self, name: str, settings: SurfaceSettings, context: Context) -> None:
         super().__init__(name, context)
         self.spec = settings.spec(context.frequency_hz, context.folder)
-        self.settle_s = settings.settle_s
+        self.settle_s, self.folder = settings.settle_s, context.folder
+        if cells := settings.measured_cells(context.frequency_hz, context.folder):
+            self.world.cell_tables[name] = cells
         if not context.room:
             check_size(self.spec)
-            true_table(self.spec, self.world.effects, context)  # a wrong one is refused now
+            true_cells(self.spec, self.world.effects, context)  # a wrong one is refused now
         self.world.surfaces[name] = self.spec
         self.world.codes[name] = np.zeros(self.spec.shape, np.uint8)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from hil.common.errors import DeviceError, InputError
 from hil.common.geometry import Side, SurfaceSpec
+from hil.common.measured_cells import MeasuredCells
 from hil.common.seeds import stream
 from hil.drivers.contracts import Clock, Context
 from hil.drivers.specs import SwitchSpec, antennas_by_channel
@@ -59,6 +60,7 @@ class World:
         self.context = context
         self.clock: Clock = clock or VirtualClock()
         self.surfaces: dict[str, SurfaceSpec] = {}
+        self.cell_tables: dict[str, MeasuredCells] = {}  # of the surfaces that have one
         self.codes: dict[str, np.ndarray] = {}
         self.switches: dict[SwitchSpec, int] = {}  # each one's selected port
         self.transmitter: SimRadio | None = None
@@ -90,7 +92,7 @@ class World:
     @cached_property
     def room(self) -> PhysicalRoom:
         """The truth, built once every surface has joined."""
-        return PhysicalRoom(self.surfaces, self.effects, self.context)
+        return PhysicalRoom(self.surfaces, self.effects, self.context, self.cell_tables)
 
     @property
     def max_delay_s(self) -> float:

@@ -10,7 +10,7 @@ import numpy as np
 
 from hil.calibration.formats.options import FileOptions, Shape
 from hil.calibration.measurements import Measurements, Phase
-from hil.common.cells import MAX_BITS, read_cell_table
+from hil.common.cells import MAX_BITS, read_cells
 from hil.common.errors import InputError
 from hil.common.geometry import MAX_PORTS, SurfaceSpec
 from hil.common.layout import Layout
@@ -70,7 +70,7 @@ class Recording:
 def stated_bits(options: FileOptions) -> int | None:
     """The bits a cell, if the options say so or imply it."""
     if options.bits is None and options.cell_table is not None:
-        return bits_for(len(read_cell_table(Path(options.cell_table).expanduser())))
+        return min(bits_for(len(read_cells(Path(options.cell_table).expanduser()))), MAX_BITS)
     return options.bits
 
 
@@ -216,6 +216,11 @@ def _spec(
     keys |= dict(zip(("layers", "rows", "cols"), shape, strict=True))
     if options.cell_table is not None:
         keys["cell_table"] = str(Path(options.cell_table).expanduser())
+        if (
+            "frequency_hz" in assumed
+            and read_cells(Path(keys["cell_table"])).frequencies_hz is not None
+        ):
+            raise InputError(f"{options.cell_table} states frequencies, so give --frequency-hz")
     elif options.bits is None:
         keys["bits"] = assumed["bits"] = _bits_in_use(recording)
     spec = parse(SurfaceSettings, keys, str(recording.path)).spec(frequency_hz, Path())

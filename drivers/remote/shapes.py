@@ -13,7 +13,7 @@ from hil.common.settings import Settings
 def keys_of(spec: Settings, *, brief: bool = False) -> dict[str, Any]:
     """The keys that state `spec`, as JSON values. `brief` leaves the defaults out."""
     keys = spec.model_dump(
-        mode="json", exclude={"table"}, exclude_none=True, exclude_defaults=brief
+        mode="json", exclude={"table", "dac_words"}, exclude_none=True, exclude_defaults=brief
     )
     if isinstance(spec, SurfaceSpec):
         bits = spec.levels.bit_length() - 1

@@ -1,16 +1,20 @@
 """A board's frame as its bench file describes it, and the encoder that follows from that."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import AfterValidator, Field, NonNegativeInt
 
+from hil.common.cells import MAX_DAC_BITS
+from hil.common.codebooks import read_codebook
 from hil.common.errors import InputError
-from hil.common.geometry import SurfaceSpec
-from hil.common.settings import Settings
+from hil.common.geometry import SurfaceSpec, Word
+from hil.common.settings import PathText, Settings
 
 LAYER = "{layer}"  # in a text, the layer's number as decimal digits
 LAYER_BYTE = "{layer_byte}"  # the same as one byte
+NUMBER = "{number}"  # in a reply, the pattern's number as decimal digits
 
 
 def _one_byte_each(text: str) -> str:
@@ -36,7 +40,11 @@ class FrameSettings(Settings):
     reply: Text  # empty for a board that answers nothing
     order: Literal["rows", "columns", "snake_rows", "snake_columns"] | tuple[int, ...] = "rows"
     start: Literal["top_left", "top_right", "bottom_left", "bottom_right"] = "top_left"
-    values: tuple[Annotated[int, Field(ge=0, lt=2**16)], ...] | None = None  # sent for each code
+    values: tuple[Word, ...] | None = None  # sent for each code
+    send: Literal["controls", "cells"] = "controls"  # of a tied surface, one value for each
+    codebook: PathText | None = None  # the patterns in the firmware; a frame holds one's number
+    dac_bits: int | None = Field(None, ge=1, le=MAX_DAC_BITS)
+    byte_order: Literal["big", "little"] | None = None
     cell_bits: int | None = Field(None, ge=1, le=16)
     bit_order: Literal["msb_first", "lsb_first"] = "msb_first"
     first_layer: NonNegativeInt = Field(0, le=200)
@@ -52,21 +60,31 @@ class FrameFormat:
         self.settings = settings
         self.by_layer = LAYER in settings.prefix or LAYER_BYTE in settings.prefix
         self.frames = spec.layers if self.by_layer else 1
-        self.order = _order(settings, spec)  # [cells], each one's index counted row by row
-        self.values = np.array(range(spec.levels) if settings.values is None else settings.values)
-        if len(set(self.values)) != spec.levels or len(self.values) != spec.levels:
-            raise InputError(f"values needs {spec.levels} different numbers, one for each code")
-        needed = int(self.values.max()).bit_length()
-        whole = 8 if settings.encoding == "byte" else 1
-        if settings.encoding == "hex" and settings.separator:
-            whole = 4
+        self.order = _order(settings, spec)  # the cells that are sent, each counted row by row
+        self.values, self.count = self._contents(spec)
+        needed = max(int(self.values.max()).bit_length(), 1)
+        if settings.dac_bits and settings.dac_bits < needed:
+            raise InputError(f"dac_bits is {settings.dac_bits}, but the values need {needed}")
+        needed = settings.dac_bits or needed
+        whole = 8 if settings.encoding == "byte" or settings.byte_order else 1
+        if settings.encoding == "hex" and (settings.separator or settings.codebook):
+            whole = max(whole, 4)
         self.cell_bits = settings.cell_bits or needed + -needed % whole
         if self.cell_bits < needed:
             raise InputError(f"cell_bits is {self.cell_bits}, but the values need {needed}")
         if settings.separator and self.cell_bits % whole:
             raise InputError(f"with a separator, cell_bits must be a multiple of {whole}")
-        if settings.encoding == "decimal" and self.values.max() > 9 and not settings.separator:
-            raise InputError("decimal values above 9 need a separator")
+        parting = "terminator" if settings.codebook else "separator"
+        if settings.encoding == "decimal" and self.values.max() > 9 and not self.text(parting):
+            raise InputError(f"decimal values above 9 need a {parting}")
+        if settings.byte_order and (
+            (self.cell_bits, settings.bit_order) != (16, "msb_first")
+            or settings.encoding not in ("byte", "hex")
+        ):
+            raise InputError(
+                "byte_order needs values of two bytes (cell_bits = 16), sent as byte or hex, "
+                'and bit_order = "msb_first"'
+            )
         if self.frames > 1 and settings.query and self.text("query", 0) == self.text("query", 1):
             raise InputError(f"the frames go layer by layer, so query needs {LAYER} too")
 
@@ -76,15 +94,37 @@ class FrameFormat:
         text: str = getattr(self.settings, key)
         return text.replace(LAYER, str(number)).replace(LAYER_BYTE, chr(number)).encode("latin-1")
 
+    def reply(self, codes: np.ndarray, frame: int) -> bytes:
+        """What the board answers to a frame of `codes`."""
+        return self.text("reply", frame)
+
     def payloads(self, codes: np.ndarray) -> list[bytes]:
         """The cells of each frame, for valid `codes` `[layers, rows, cols]`."""
         ordered = self.values[codes.reshape(len(codes), -1)[:, self.order]]
         return [self._encoded(values) for values in ordered.reshape(self.frames, -1)]
 
+    def longest_payload(self) -> bytes:
+        """The cells of a frame that is as long as any."""
+        return self._encoded(np.full(self.count, self.values.max()))
+
+    def _contents(self, spec: SurfaceSpec) -> tuple[np.ndarray, int]:
+        """The number that is sent for each code, and how many numbers a frame holds."""
+        given = self.settings.values
+        if given is not None and spec.dac_words not in (None, given):
+            raise InputError("the cell table gives each code its DAC word, so remove values")
+        if NUMBER in self.settings.reply:
+            raise InputError(f"{NUMBER} in the reply needs a codebook")
+        values = np.array((spec.dac_words or range(spec.levels)) if given is None else given)
+        if len(set(values)) != spec.levels or len(values) != spec.levels:
+            raise InputError(f"values needs {spec.levels} different numbers, one for each code")
+        return values, len(self.order) * spec.layers // self.frames
+
     def _encoded(self, values: np.ndarray) -> bytes:
         encoding, separator = self.settings.encoding, self.text("separator")
         if encoding == "decimal":
             return separator.join(b"%d" % value for value in values.tolist())
+        if self.settings.byte_order == "little":
+            values = values >> 8 | (values & 0xFF) << 8
         # Either way round, the bits form one stream that is then cut into digits or bytes.
         step = 1 if self.settings.bit_order == "lsb_first" else -1
         bits = (values[:, None] >> np.arange(self.cell_bits)[::step] & 1).ravel()
@@ -98,14 +138,78 @@ class FrameFormat:
         return separator.join(cell.tobytes() for cell in numbers.reshape(len(values), -1))
 
 
+class NumberFormat(FrameFormat):
+    """For a board whose patterns are fixed: a frame holds the number of one of `patterns`."""
+
+    def __init__(self, settings: FrameSettings, spec: SurfaceSpec, codebook: Path) -> None:
+        for key in ("order", "start", "values", "send", "separator", "dac_bits"):
+            if getattr(settings, key) != FrameSettings.model_fields[key].default:
+                raise InputError(f"with a codebook no cells are sent, so remove {key}")
+        self._path, self._book = codebook, read_codebook(codebook, spec)
+        self.patterns = self._book.codes  # [n, layers, rows, cols]; `values` holds their numbers
+        self._index = {codes.tobytes(): n for n, codes in reversed(list(enumerate(self.patterns)))}
+        super().__init__(settings, spec)
+        if self.by_layer:
+            raise InputError(f"a codebook's patterns span all layers, so remove {LAYER}")
+
+    def number(self, codes: np.ndarray, which: str = "this pattern") -> int:
+        """The number of valid `codes`, or an `InputError` if the board does not hold them."""
+        if (index := self._index.get(codes.tobytes())) is None:
+            raise InputError(
+                f"the board shows only the {len(self.patterns)} patterns of {self._path.name}, "
+                f"and {which} is not one of them. Use `scan` or `set` with that codebook; "
+                "steering, focusing and calibration need patterns of their own"
+            )
+        return int(self.values[index])
+
+    def reply(self, codes: np.ndarray, frame: int) -> bytes:
+        return self.text("reply").replace(NUMBER.encode(), b"%d" % self.number(codes))
+
+    def payloads(self, codes: np.ndarray) -> list[bytes]:
+        return [self._encoded(np.array([self.number(codes)]))]
+
+    def _contents(self, spec: SurfaceSpec) -> tuple[np.ndarray, int]:
+        ids = self._book.ids or [str(n) for n in range(len(self.patterns))]
+        for key in ids:
+            if not (key.isdecimal() and int(key) < 2**16):
+                raise InputError(
+                    f"{self._path}: the board is sent a pattern's ID, so each must be a whole "
+                    f"number from 0 to 65535, not {key!r}"
+                )
+        return np.array([int(key) for key in ids]), 1
+
+
+def frame_format(settings: FrameSettings, spec: SurfaceSpec, folder: Path) -> FrameFormat:
+    """The format that `settings` describe. A codebook's path starts in `folder`."""
+    if settings.codebook is None:
+        return FrameFormat(settings, spec)
+    return NumberFormat(settings, spec, folder / settings.codebook)
+
+
 def _order(settings: FrameSettings, spec: SurfaceSpec) -> np.ndarray:
+    """The cells of a layer whose codes are sent, in turn: all, or the first of each control."""
+    by_control = settings.send == "controls" and spec.tied is not None
+    sent = spec.first_cells[: spec.layer_controls] if by_control else np.arange(spec.cells)
+    what = "controls" if by_control else "cells"
     if isinstance(settings.order, tuple):
-        if sorted(settings.order) != list(range(spec.cells)):
-            raise InputError(f"order must list the cells 0 to {spec.cells - 1}, once each")
+        if sorted(settings.order) != list(range(len(sent))):
+            raise InputError(f"order must list the {what} 0 to {len(sent) - 1}, once each")
         if settings.start != "top_left":
-            raise InputError("start has no meaning when order lists the cells")
-        return np.array(settings.order)
-    grid = np.arange(spec.cells).reshape(spec.rows, spec.cols)
+            raise InputError(f"start has no meaning when order lists the {what}")
+        return sent[list(settings.order)]
+    if not by_control:
+        return _walk(settings, spec.rows, spec.cols)
+    if np.ndim(spec.tied or 0) == 2:
+        if (settings.order, settings.start) != ("rows", "top_left"):
+            raise InputError("groups go in the order of their numbers, or as order lists them")
+        return sent
+    # Columns, rows and blocks form a coarser grid, which is walked as the cells would be.
+    controls = spec.controls[0]
+    return sent[_walk(settings, len(set(controls[:, 0])), len(set(controls[0])))]
+
+
+def _walk(settings: FrameSettings, rows: int, cols: int) -> np.ndarray:
+    grid = np.arange(rows * cols).reshape(rows, cols)
     grid = grid[
         :: -1 if "bottom" in settings.start else 1, :: -1 if "right" in settings.start else 1
     ]

@@ -14,6 +14,7 @@ from hil.common.settings import Settings
 from hil.drivers import registry
 from hil.drivers.contracts import Checks, Context, ResetsOnOpen, Stages, Surface
 from hil.drivers.surfaces.board import MayOverrun
+from hil.drivers.surfaces.stores import Stores
 
 T = TypeVar("T")
 
@@ -106,6 +107,10 @@ class BoardStack:
     def write(self, codes: np.ndarray) -> None:
         layers = self.spec.checked(codes)[:, None]
         self._each(lambda board, index: board.write(layers[index]))
+
+    def store(self, patterns: np.ndarray) -> None:
+        layers = self.spec.checked(patterns, batch=True).swapaxes(0, 1)[:, :, None]
+        self._each(lambda board, i: board.store(layers[i]) if isinstance(board, Stores) else None)
 
     def stage(self, codes: np.ndarray) -> None:
         for board, layer in zip(self.boards, self.spec.checked(codes)[:, None], strict=True):

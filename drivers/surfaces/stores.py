@@ -4,6 +4,8 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
+from hil.drivers.contracts import Surface
+
 
 @runtime_checkable
 class Stores(Protocol):
@@ -25,3 +27,10 @@ class HasFixedPatterns(Protocol):
     """A surface that shows only the patterns of its firmware, so it cannot be probed at random."""
 
     fixed_patterns: np.ndarray  # uint8 `[n, layers, rows, cols]`
+
+
+def showable_patterns(surface: Surface, count: int, rng: np.random.Generator) -> np.ndarray:
+    """`count` random patterns `[count, layers, rows, cols]` that `surface` can show."""
+    if not isinstance(surface, HasFixedPatterns):
+        return surface.spec.random_codes(count, rng)
+    return surface.fixed_patterns[np.resize(rng.permutation(len(surface.fixed_patterns)), count)]

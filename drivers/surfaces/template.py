@@ -1,15 +1,20 @@
 """A lab's own board, whose frame is written in the bench file."""
 
 import time
+from pathlib import Path
+from typing import Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
+from hil.common.cells import MAX_BITS, read_cells
 from hil.common.errors import InputError
+from hil.common.measured_cells import MeasuredCells
+from hil.common.settings import naming
 from hil.drivers.contracts import Context
 from hil.drivers.specs import SurfaceSettings
 from hil.drivers.surfaces.board import Board, ReplyError
-from hil.drivers.surfaces.frames import FrameFormat, FrameSettings
+from hil.drivers.surfaces.frames import FrameSettings, NumberFormat, frame_format
 from hil.drivers.transports import LineSettings
 
 _BOOT_S = 2.5  # an Arduino's bootloader takes up to two seconds
@@ -20,6 +25,36 @@ class TemplateSettings(SurfaceSettings, LineSettings, FrameSettings):
     """A surface, an address and a frame."""
 
     boot_s: float | None = Field(None, ge=0, le=120)
+    # The DAC's output for its largest word, or for 0 and for its largest word.
+    full_scale_v: float | tuple[float, float] | None = None
+
+    @model_validator(mode="after")
+    def _volts_can_be_sent(self) -> Self:
+        if self.full_scale_v is not None:
+            if self.dac_bits is None or self.cell_table is None:
+                raise InputError("full_scale_v needs dac_bits, and a cell_table with volts")
+            if len(set(self._range_v())) == 1:
+                raise InputError("full_scale_v must span some voltage")
+        return self
+
+    def measured_cells(self, frequency_hz: float, folder: Path) -> MeasuredCells | None:
+        if self.cell_table is None:
+            return None
+        cells = read_cells(folder / self.cell_table)
+        if self.full_scale_v is not None and self.dac_bits:
+            cells = cells.behind_dac(self.dac_bits, *self._range_v())
+        elif cells.dac_words is None and not self.codebook:
+            unsent = self.dac_bits and cells.bias_v is not None and self.values is None
+            if unsent or len(cells) > 2**MAX_BITS:
+                raise InputError(
+                    f"{self.cell_table} does not say what to send for each state: add a column "
+                    "'DAC word', or give dac_bits and full_scale_v for its volts"
+                )
+        return cells.reduced(2**MAX_BITS, frequency_hz)
+
+    def _range_v(self) -> tuple[float, float]:
+        scale = self.full_scale_v or 0.0
+        return scale if isinstance(scale, tuple) else (0.0, scale)
 
 
 class TemplateBoard(Board):
@@ -36,12 +71,14 @@ class TemplateBoard(Board):
                 f"a board at {self.line.address} speaks only when asked, so remove greeting; "
                 "a query lets the driver notice a reset"
             )
-        self._format = FrameFormat(settings, spec)
+        self._format = frame_format(settings, spec, context.folder)
+        if isinstance(self._format, NumberFormat):
+            self.fixed_patterns = self._format.patterns
         # Opening a serial port can reset a board. One that never answers would lose frames unseen.
         unseen = self.line.baud and not settings.reply
         usual_s = _BOOT_S if settings.greeting or unseen else 0.0
         self._boot_s = usual_s if settings.boot_s is None else settings.boot_s
-        length = len(self._request(0, self._format.payloads(self._widest_codes())[0]))
+        length = len(self._request(0, self._format.longest_payload()))
         is_serial = self.line.baud or isinstance(settings.port, str)
         if is_serial and settings.chunk_bytes is None and length >= _BUFFER_BYTES:
             self.overrun_advice = (
@@ -52,13 +89,21 @@ class TemplateBoard(Board):
     def identity(self) -> dict[str, str]:
         return {**super().identity(), "model": "template board"}
 
+    def store(self, patterns: np.ndarray) -> None:
+        """Nothing is uploaded, but a board with fixed patterns refuses any other."""
+        checked = self.spec.checked(patterns, batch=True)
+        if isinstance(self._format, NumberFormat):
+            with naming(self.name):
+                for index, codes in enumerate(checked):
+                    self._format.number(codes, f"pattern {index} (counted from 0)")
+
     def write(self, codes: np.ndarray) -> None:
+        if isinstance(self._format, NumberFormat):
+            with naming(self.name):  # before the driver takes it for the board's pattern
+                self._format.number(self.spec.checked(codes))
         if self._format.settings.query and not self._format.settings.greeting:
             self._audit()  # the new pattern would hide a silent reset for good
         super().write(codes)
-
-    def _widest_codes(self) -> np.ndarray:
-        return np.full(self.spec.shape, self._format.values.argmax())
 
     def _request(self, frame: int, cells: bytes) -> bytes:
         return self._format.text("prefix", frame) + cells + self._format.text("terminator", frame)
@@ -76,7 +121,7 @@ class TemplateBoard(Board):
 
     def _latch(self, codes: np.ndarray) -> None:
         for frame, cells in enumerate(self._format.payloads(codes)):
-            self._exchange(self._request(frame, cells), self._format.text("reply", frame))
+            self._exchange(self._request(frame, cells), self._format.reply(codes, frame))
 
     def _prove(self, codes: np.ndarray) -> None:
         settings = self._format.settings

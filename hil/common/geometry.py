@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
-from hil.common.cells import MAX_BITS, CellTable
+from hil.common.cells import MAX_BITS, MAX_DAC_BITS, CellTable
 from hil.common.errors import InputError
 from hil.common.settings import Settings, parse
 from hil.common.ties import Ties, control_numbers, described
@@ -18,6 +18,7 @@ MAX_PORTS = 256
 Coordinate = Annotated[float, Field(ge=-1e4, le=1e4)]
 Point = tuple[Coordinate, Coordinate, Coordinate]
 Routes = tuple[tuple[str, ...], ...]
+Word = Annotated[int, Field(ge=0, lt=2**MAX_DAC_BITS)]
 Side = Literal["tx", "rx"]
 
 
@@ -26,7 +27,8 @@ class SurfaceSpec(Settings):
 
     At `azimuth_deg` 0 the surface's normal is +x, and z is up. A stack's layers follow one another
     along the normal. Seen from where the normal points, row 0 is at the top and column 0 at left.
-    Cells that are `tied` share one control, and always hold the same code.
+    Cells that are `tied` share one control, and always hold the same code. Where a DAC
+    biases the cells, `dac_words` holds the word that each code stands for.
     """
 
     layers: int = Field(1, ge=1, le=MAX_LAYERS)
@@ -38,6 +40,7 @@ class SurfaceSpec(Settings):
     position_m: Point = (0.0, 0.0, 0.0)
     azimuth_deg: float = 0.0
     tied: Ties = None
+    dac_words: tuple[Word, ...] | None = None
 
     @model_validator(mode="after")
     def _stack_has_gap(self) -> Self:
@@ -49,6 +52,12 @@ class SurfaceSpec(Settings):
     def _ties_fit(self) -> Self:
         if self.tied is not None:
             control_numbers(self.tied, self.shape)
+        return self
+
+    @model_validator(mode="after")
+    def _each_code_has_a_word(self) -> Self:
+        if self.dac_words is not None and len(self.dac_words) != self.levels:
+            raise InputError(f"dac_words needs {self.levels} numbers, one for each code")
         return self
 
     @property

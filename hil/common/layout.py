@@ -117,6 +117,11 @@ class Layout(Settings):
                     f"{what} has {name} with {_wiring(spec)}, but the bench ties its cells "
                     f"differently: it has {_wiring(bench)}"
                 )
+            if spec.dac_words and bench.dac_words and spec.dac_words != bench.dac_words:
+                raise InputError(
+                    f"{what} was made with other DAC words for the codes of {name} than the bench "
+                    "has; use the cell table that it was made with, or calibrate again"
+                )
 
 
 def _wiring(spec: SurfaceSpec) -> str:

@@ -10,7 +10,7 @@ from hil.common.layout import take
 from hil.common.seeds import stream
 from hil.common.signals import exiting_on_termination
 from hil.doctor.findings import Finding
-from hil.doctor.meter import waiting
+from hil.doctor.meter import random_patterns, waiting
 from hil.drivers.pausing import silent_while_stopped
 from hil.drivers.surfaces.board import MayOverrun
 
@@ -38,7 +38,7 @@ def roll_call(bench: Bench, failure: MetahilError) -> list[Finding]:
 
 def write_rate(bench: Bench, name: str) -> Finding:
     """One surface's confirmed writes a second, without settling, and whether it kept them all."""
-    codes, clock = bench.layout.random_codes(_WRITES, stream(0, "doctor", name)), bench.clock
+    codes, clock = random_patterns(bench, _WRITES, stream(0, "doctor", name)), bench.clock
     with waiting(bench, 0.0):
         bench.write(state := take(codes, 0))
         bench.check()  # opening a port can reset a board, so the first write may need a retry

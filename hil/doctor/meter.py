@@ -9,6 +9,7 @@ import numpy as np
 from hil.bench import Bench
 from hil.common.layout import Codes, take
 from hil.common.seeds import stream
+from hil.drivers.surfaces.stores import showable_patterns
 from hil.link.radio import RadioLink
 from hil.link.reading import FrameError
 from hil.link.session import Instrument, Session
@@ -22,7 +23,7 @@ class Meter:
     def __init__(self, bench: Bench, instrument: Instrument) -> None:
         self.bench, self.instrument = bench, instrument
         self.rng = stream(0, "doctor", instrument)
-        session = Session(bench, bench.layout.random_codes(_CANDIDATES, self.rng), instrument)
+        session = Session(bench, random_patterns(bench, _CANDIDATES, self.rng), instrument)
         self.path, self.reference = session.path, session.reference
         self.radio = session.link if isinstance(session.link, RadioLink) else None
         self.coherent = self.path.coherence != "none"
@@ -36,7 +37,7 @@ class Meter:
 
     def pattern(self) -> Codes:
         """A new random state of every surface."""
-        return take(self.bench.layout.random_codes(1, self.rng), 0)
+        return take(random_patterns(self.bench, 1, self.rng), 0)
 
     def read(self, after_s: float = 0.0) -> np.ndarray:
         """The response `[tones, rx, tx]`: magnitudes if phase means nothing, and 0 in a null."""
@@ -55,6 +56,11 @@ class Meter:
         """`subject`, with the instrument's name if the bench has two."""
         both = self.bench.analyzer and self.bench.receiver
         return f"{subject} ({self.instrument})" if both else subject
+
+
+def random_patterns(bench: Bench, count: int, rng: np.random.Generator) -> Codes:
+    """A batch of random patterns. A board with fixed patterns gets some of those."""
+    return {name: showable_patterns(board, count, rng) for name, board in bench.surfaces.items()}
 
 
 @contextmanager

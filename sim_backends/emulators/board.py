@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from functools import partial
+from pathlib import Path
 from typing import Any, Literal, Protocol, Self
 
 import numpy as np
@@ -30,6 +31,7 @@ class Cells(Protocol):
 
     name: str
     spec: SurfaceSpec
+    folder: Path  # where the bench file's relative paths start
 
     def write(self, codes: np.ndarray) -> None: ...
 

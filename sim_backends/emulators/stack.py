@@ -36,7 +36,7 @@ class _Layer:
 
     def __init__(self, device: SimSurface, index: int) -> None:
         self._device, self._index = device, index
-        self.name = f"{device.name}[{index}]"
+        self.name, self.folder = f"{device.name}[{index}]", device.folder
         self.spec = device.spec.model_copy(update={"layers": 1})
 
     def write(self, codes: np.ndarray) -> None:

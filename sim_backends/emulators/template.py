@@ -1,5 +1,6 @@
 """A home-made board that takes whatever frame its settings describe."""
 
+import contextlib
 import re
 import time
 from collections.abc import Iterator, Mapping
@@ -9,7 +10,8 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from hil.drivers.surfaces.frames import FrameFormat, FrameSettings, Text
+from hil.common.errors import InputError
+from hil.drivers.surfaces.frames import FrameSettings, NumberFormat, Text, frame_format
 from hil.drivers.transports import BITS_PER_BYTE
 from hil.sim_backends.emulators.base import HOST
 from hil.sim_backends.emulators.board import USUAL_LINE, BoardEmulator, Cells, SerialBoardSettings
@@ -49,8 +51,8 @@ class TemplateEmulator(BoardEmulator):
         lock: AbstractContextManager[Any],
     ) -> None:
         super().__init__(device, settings, lock)
-        self._format = form = FrameFormat(settings, device.spec)
-        self._count = self.codes.size // form.frames  # cells in a frame
+        self._format = form = frame_format(settings, device.spec, device.folder)
+        self._count = form.count  # values in a frame
         self._code_of = {int(value): code for code, value in enumerate(form.values)}
         self._buffer = b""
         self._wire_s = 0.0  # when the last byte reached the UART
@@ -126,22 +128,30 @@ class TemplateEmulator(BoardEmulator):
         assert found.lastindex is not None
         kind, frame = self._kinds[found.lastindex - 1]
         if kind == "query":
-            cells = self._format.payloads(self.codes)[frame]
-            return text("query_prefix", frame) + cells + text("terminator", frame)
+            with contextlib.suppress(InputError):  # after a boot, no numbered pattern is shown
+                cells = self._format.payloads(self.codes)[frame]
+                return text("query_prefix", frame) + cells + text("terminator", frame)
+            return b""
         values = self._values(found[found.lastindex])
         if not self._code_of.keys() >= set(values):
             return b""
-        spec = self.device.spec
-        codes = self.codes.copy().reshape(self._format.frames, -1, spec.cells)
-        sent = np.reshape([self._code_of[value] for value in values], (-1, spec.cells))
-        codes[frame][:, self._format.order] = sent
-        self._latch(codes.reshape(spec.shape))
+        spec, sent = self.device.spec, [self._code_of[value] for value in values]
+        if isinstance(self._format, NumberFormat):
+            self._latch(self._format.patterns[sent[0]])
+            return text("reply").replace(b"{number}", b"%d" % values[0])
+        codes, order = self.codes.copy(), self._format.order
+        layers = codes.reshape(self._format.frames, -1, spec.cells)[frame]
+        layers[:, order] = np.reshape(sent, (-1, len(order)))
+        tied = spec.to_cells(spec.to_controls(codes))
+        if self.settings.send == "cells" and not np.array_equal(codes, tied):
+            return b""
+        self._latch(tied)
         return text("reply", frame)
 
     def _cells_pattern(self) -> bytes:
         separator, width = re.escape(self._format.text("separator")), self._format.cell_bits
         if self.settings.encoding == "decimal":
-            cell = rb"\d{1,5}" if separator else rb"\d"
+            cell = rb"\d{1,5}" if separator or self.settings.codebook else rb"\d"
         else:
             size, digit = _DIGITS[self.settings.encoding]
             if not separator:
@@ -153,6 +163,8 @@ class TemplateEmulator(BoardEmulator):
         """The numbers in a frame, read as text and so apart from the driver's encoder."""
         encoding, width = self.settings.encoding, self._format.cell_bits
         separator = self._format.text("separator")
+        if encoding == "decimal" and self.settings.codebook:
+            return [int(cells)]
         if encoding == "decimal":
             return [int(word) for word in (cells.split(separator) if separator else cells.decode())]
         size, step = _DIGITS[encoding][0], -1 if self.settings.bit_order == "lsb_first" else 1
@@ -162,6 +174,7 @@ class TemplateEmulator(BoardEmulator):
             cells = b"".join(cells[start : start + length] for start in starts)
         numbers = cells if encoding == "byte" else [int(digit, 16) for digit in cells.decode()]
         bits = "".join(f"{number:0{size}b}"[::step] for number in numbers)
-        return [
-            int(bits[at : at + width][::step], 2) for at in range(0, self._count * width, width)
-        ]
+        words = [bits[at : at + width][::step] for at in range(0, self._count * width, width)]
+        if self.settings.byte_order == "little":
+            words = [word[8:] + word[:8] for word in words]
+        return [int(word, 2) for word in words]

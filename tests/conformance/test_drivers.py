@@ -32,6 +32,7 @@ CASES = {
     "surface.opensourceris 1.0": ("sim-ris", {}, "ris", {"boot_s": 0, "firmware": "1.0"}),
     "surface.opensourceris paced": ("sim-ris", {}, "ris", {"boot_s": 0, "paced": True}),
     "surface.openris": ("sim-ris", {}, "ris", {"driver": "openris"}),
+    "surface.nearfieldris": ("sim-ris", {}, "ris", {"driver": "nearfieldris"}),
     "surface.template serial": ("sim-stack", {}, "sim", LAYERED),
     "surface.template tcp": ("sim-stack", {}, "sim", {**LAYERED, "line": "tcp", "greeting": "up"}),
     "surface.template visa": (

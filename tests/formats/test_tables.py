@@ -40,7 +40,7 @@ def test_a_cell_table_reads_the_same_however_it_was_saved(tmp_path, text):
         ("mag,phase_5ghz,phase_6ghz\n1,0,9\n1,180,170\n", "only one of"),
         ("code,re,im\n1,1,0\n2,0,1\n", "0 to 1"),
         ("re,im\n1,0\nx,1\n", "line 3"),
-        ("re,im\n1,0\n", "2 to 256 rows"),
+        ("re,im\n1,0\n", "2 to 65,536 states"),
         ("re;im\n1,5;0\n1.5;1\n", "line 2.*decimals or thousands"),
         ("re;im\n" + "512;0\n" * 5 + "1,024;0\n", "line 7.*decimals or thousands"),
     ],

@@ -13,6 +13,7 @@ from hil.common.geometry import Antennas
 from hil.drivers import registry
 from hil.drivers.contracts import Context, WallClock
 from hil.drivers.transports import SerialTransport
+from hil.sim_backends.emulators.nearfieldris import NearFieldRisEmulator
 from hil.sim_backends.emulators.openris import OpenRisEmulator
 from hil.sim_backends.emulators.opensourceris import OpenSourceRisEmulator
 from hil.sim_backends.emulators.stack import StackEmulator
@@ -25,6 +26,7 @@ RIS = {"rows": 16, "cols": 16, "bits": 1}
 EMULATORS = {
     "opensourceris": OpenSourceRisEmulator,
     "openris": OpenRisEmulator,
+    "nearfieldris": NearFieldRisEmulator,
     "template": TemplateEmulator,
     "stack": StackEmulator,
 }
@@ -85,7 +87,7 @@ def served(driver, surface=RIS, **options):
     if driver == "stack":
         common = {key: surface[key] for key in RIS}
         table |= {"common": common, "gap_m": surface["gap_m"]}
-    elif driver == "template":
+    elif driver in ("template", "nearfieldris"):
         table |= surface
     try:
         yield Rig(emulator, table, world)
