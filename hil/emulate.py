@@ -149,6 +149,10 @@ class Emulation:
         if not self._bench.file.simulated:
             real: Any = self._bench.devices[name]
             if kind == "surface":
+                own = registry.resolve(kind, table, self._source.name, name)[1]
+                where = self._context.frequency_hz, self._context.folder
+                if isinstance(own, SurfaceSettings) and (cells := own.measured_cells(*where)):
+                    self.world.cell_tables[name] = cells  # the room follows them across the band
                 like = _Like(rows=real.spec.rows, cols=real.spec.cols, known=real.spec)
                 return SimSurface(name, like, self._context)
             keys = _keys_of(kind, registry.SIMULATED)

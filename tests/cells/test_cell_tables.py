@@ -66,6 +66,7 @@ def test_other_spellings_give_the_same_table(saved, text):
     assert np.allclose(read_cell_table(saved(text), 5.5e9), [1, 0.1j])
 
 
+@pytest.mark.filterwarnings("ignore:The default load_merged_cells")
 def test_a_workbook_gives_its_values(tmp_path):
     book = openpyxl.Workbook()
     heading = ["State", "Freq (GHz)", "Magnitude (dB)", "Phase (°)"]

@@ -6,6 +6,7 @@ import pytest
 
 from hil.bench import Bench
 from hil.config import Document
+from hil.drivers.surfaces.stores import showable_patterns
 from hil.emulate import Emulation
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -27,16 +28,18 @@ def examples(page, language):
 @pytest.mark.parametrize(
     "example", examples("surfaces.md", "toml"), ids=lambda text: text.split('"')[1]
 )
-def test_each_printed_board_reaches_its_emulated_cells(example):
+def test_each_printed_board_reaches_its_emulated_cells(example, tmp_path):
+    (tmp_path / "varactor.csv").write_text(*examples("surfaces.md", "csv"), "utf-8")
+    (tmp_path / "beams.csv").write_text("id,pattern\n1,0x3\n2,0xA\n", "utf-8")
     tables = tomllib.loads(REST + example)
     ((name, table),) = tables["surfaces"].items()
     if table.get("greeting") and "host" not in table:
         table["boot_s"] = 0  # a pty does not reset its board, so no greeting comes
     with (
-        Emulation(Document(tables, "manual", DOCS)) as emulation,
+        Emulation(Document(tables, "manual", tmp_path)) as emulation,
         Bench(emulation.document) as bench,
     ):
-        codes = bench.layout.random_codes(1, emulation.world.fixed("test"))[name][0]
+        codes = showable_patterns(bench.surfaces[name], 1, emulation.world.fixed("test"))[0]
         bench.write(codes)
         assert bench.check()
         assert (emulation.world.codes[name] == codes).all()
