@@ -17,6 +17,14 @@ from .common.errors import InputError as InputError
 from .common.errors import RunError as RunError
 from .common.layout import Layout as Layout
 from .common.settings import Settings as Settings
+from .daily.exporting import export_run as export_run
+from .daily.focusing import focus as focus
+from .daily.listing import list_runs as list_runs
+from .daily.measuring import measure as measure
+from .daily.measuring import watch as watch
+from .daily.scanning import scan as scan
+from .daily.setting import make_codebook as make_codebook
+from .daily.setting import set_pattern as set_pattern
 from .data.sets import Task as Task
 from .layers.conv import OtaConv2d as OtaConv2d
 from .layers.conv import ricean_channel as ricean_channel

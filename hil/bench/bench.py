@@ -175,6 +175,10 @@ class Bench:
                 closing.callback(device.close)
 
     @property
+    def is_open(self) -> bool:
+        return self._exit is not None
+
+    @property
     def provenance(self) -> dict[str, Any]:
         """Where results from this bench come from."""
         kind = "simulated bench" if self.file.simulated else "instruments"

@@ -1,9 +1,9 @@
 """The command line. It only calls the Python interface, and imports that once a command runs."""
 
-from hil.cli import bench, files, loop, nodes, plan, studies
+from hil.cli import bench, daily, files, loop, nodes, plan, studies
 from hil.cli.app import app, command
 
-for _module in (loop, studies, plan, bench, nodes, files):
+for _module in (daily, loop, studies, plan, bench, nodes, files):
     for _function in _module.COMMANDS:
         command(_function)
 

@@ -51,6 +51,11 @@ _Debug = Annotated[bool, typer.Option("--debug", help="Show a traceback on failu
 _as_json = ContextVar("as_json", default=False)
 
 
+def shows_json() -> bool:
+    """Whether stdout is kept for one JSON object."""
+    return _as_json.get()
+
+
 @dataclass(frozen=True)
 class Output:
     """A command's result: `data` for `--json`, tables and lines for people."""
@@ -133,7 +138,7 @@ def command(function: Callable[..., Output | None]) -> None:
     own = inspect.signature(function).parameters.values()
     invoke.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
     invoke.__annotations__ = {p.name: p.annotation for p in [*own, *shared]}
-    app.command()(invoke)
+    app.command(function.__name__.rstrip("_"))(invoke)  # `set_` hides no built-in
 
 
 def _explained(error: BaseException) -> tuple[int, str]:

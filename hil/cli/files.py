@@ -12,7 +12,8 @@ from hil.calibration.formats.options import FileOptions
 from hil.cli.app import Device, Out, Output, Seed, options_from
 from hil.cli.loop import shown
 from hil.common.errors import InputError, unknown
-from hil.runs.folder import Run, check_free, new_folder
+from hil.common.stored import STUDY_FILE
+from hil.runs.folder import Run, new_folder
 
 Text = str | None
 
@@ -38,16 +39,17 @@ def fit(
 
 def export(
     run_dir: Annotated[Path, typer.Argument(help="A run folder, or its measurement file.")],
-    out: Out = None,
+    out: Annotated[
+        Path | None, typer.Option(help="NAME.mat, NAME.csv, or a new folder for Touchstone files.")
+    ] = None,
 ) -> Output:
-    """Write a run's measurements as Touchstone files with an index."""
-    from hil.calibration.formats import read_measurements
-    from hil.export import export_touchstone
-
-    check_free(out)
-    measurements = read_measurements(run_dir, FileOptions())
-    index = export_touchstone(measurements, new_folder(out, "touchstone"))
-    return Output({"index": str(index), "files": len(measurements)}, lines=[f"Index: {index}"])
+    """Write a run's measurements, results and trained codes for MATLAB or a spreadsheet."""
+    written = hil.export_run(run_dir, out)
+    data: dict[str, object] = {"written": [str(path) for path in written]}
+    if out is None or written[0].parent == out.expanduser():
+        sweeps = len(list(written[0].parent.glob("*.s*p")))
+        data |= {"index": str(written[0]), "files": sweeps}
+    return Output(data, lines=[f"Wrote {path}" for path in written])
 
 
 def report(
@@ -56,15 +58,15 @@ def report(
 ) -> Output:
     """Draw a run's or a study's report again."""
     from hil.report.page import write_report
-    from hil.studies.folder import STUDY_FILE, Study
-    from hil.studies.report import write_study_report
 
-    result = Study.open(run_dir) if (run_dir / STUDY_FILE).is_file() else Run.open(run_dir)
+    result = hil.Study.open(run_dir) if (run_dir / STUDY_FILE).is_file() else Run.open(run_dir)
     path = new_folder(out, "report") / result.report.name if out else result.report
-    if isinstance(result, Study):
-        write_study_report(result, path)
-    else:
+    if isinstance(result, Run):
         write_report(result, path)
+    else:
+        from hil.studies.report import write_study_report
+
+        write_study_report(result, path)
     return Output(result.summary() | {"report": str(path)}, lines=[f"Report: {path}"])
 
 

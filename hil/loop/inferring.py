@@ -10,8 +10,10 @@ from hil.calibration.fitting.coverage import MIN_PATTERNS
 from hil.calibration.twin import Twin
 from hil.channels.bench import BenchChannel, Verdict
 from hil.common.errors import RunError
+from hil.common.layout import take
 from hil.common.progress import log, progress
 from hil.common.stored import RECALIBRATION
+from hil.daily.setting import leave_on_board
 from hil.link.radio import RadioLink
 from hil.loop.calibrating import keep_twin, note_bench_use
 from hil.loop.models import Models
@@ -54,6 +56,7 @@ def infer_into(run: Run, plan: Plan, models: Models, twin: Twin | None) -> None:
             run.metrics["provenance"] = bench.provenance
             run.note_devices("infer", bench.identities)
             tested, tally = _OnBench(run, plan, models, twin, bench).infer()
+            _leave_trained_pattern(tested[MAIN], bench)
         note_bench_use(run, "infer", bench)
     main = tested[MAIN]
     found = main.findings(tested, tally) if isinstance(main, HasFindings) else Findings()
@@ -63,6 +66,12 @@ def infer_into(run: Run, plan: Plan, models: Models, twin: Twin | None) -> None:
     run.details["charts"] = [asdict(chart) for chart in found.charts]
     run.save()
     forget_checkpoints(run)
+
+
+def _leave_trained_pattern(system: System, bench: Bench) -> None:
+    """The controls and checks wrote other patterns. Of several trained states, the first stays."""
+    if (surfaces := system.surfaces).in_use and surfaces.static and not surfaces.continuous:
+        leave_on_board(bench, take(surfaces.codes(), 0))
 
 
 def _on_fading(run: Run, plan: Plan, models: Models) -> Tally:

@@ -152,7 +152,9 @@ class Plan:
     def open_bench(self, stage: str) -> Bench:
         """The bench, to enter for one stage. A simulated one has new phases at each stage."""
         assert self.bench is not None
-        return Bench(self.bench, opening=f"{stage} {self.experiment.seed}")
+        return Bench(
+            self.bench, opening=f"{stage} {self.experiment.seed}", keep_pattern=stage == "infer"
+        )
 
     def fading(self, draws: str) -> FadingChannel:
         """The fading model, with a stream of fades and noise of its own."""

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import itertools
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -11,7 +12,7 @@ from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
 
 from hil.common.stored import write_whole
-from hil.report import facts
+from hil.report import beams, facts
 from hil.report.figures import figures
 from hil.runs.folder import Run
 
@@ -57,7 +58,7 @@ def write_report(run: Run, path: Path | None = None) -> Path:
         f"{record['command']} {record['name']}",
         facts.source(run.metrics),
         facts.tables(run.metrics),
-        figures(run),
+        itertools.chain(beams.figures(run), figures(run)),
         notes,
         record,
     )

@@ -1,0 +1,212 @@
+"""The commands for a bench with no experiment: set, measure, codebook, scan, focus and runs."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import hil
+from hil.cli.app import BenchArgument, Out, Output, Seed, Set, shows_json
+from hil.cli.loop import Resume, shown
+from hil.common.errors import InputError
+from hil.common.progress import console
+from hil.config import parse_assignments
+from hil.report import facts
+from hil.runs.folder import Run
+
+_ANGLES = "FROM:TO:STEP"
+_BAR_DB = 1.0  # of each mark in the bar of `--watch`
+_BAR_MARKS = 60
+_MOST_COMPARED = 6
+_LONGEST_VALUE = 40
+
+Text = str | None
+Surface = Annotated[Text, typer.Option(help="Whose codebook it is, if there are several surfaces.")]
+
+
+def set_(
+    bench: BenchArgument,
+    pattern: Annotated[
+        Text, typer.Argument(metavar="[PATTERN]", help="Hex, a file or a run folder.")
+    ] = None,
+    steer: Annotated[
+        Text,
+        typer.Option(
+            metavar="AZ[,EL]",
+            help="Degrees. Positive is to your right as you face the surface, and upward.",
+        ),
+    ] = None,
+    focus: Annotated[
+        Text, typer.Option(metavar="X,Y,Z", help="Metres: out of the surface, right and up.")
+    ] = None,
+    id: Annotated[Text, typer.Option(help="Which pattern of a codebook, by ID or name.")] = None,
+    settings: Set = None,
+) -> Output:
+    """Put a pattern on the surface, and leave it there."""
+    overrides = parse_assignments(settings or ())
+    done = hil.set_pattern(bench, pattern, steer=steer, focus=focus, id=id, overrides=overrides)
+    return Output(done, lines=[f"The surface now holds {done['pattern']}", *_closing(done)])
+
+
+def measure(
+    bench: BenchArgument,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep reading until Ctrl-C.")] = False,
+    readings: Annotated[
+        int | None, typer.Option(help="Average this many, or with --watch stop after them.")
+    ] = None,
+    every_s: Annotated[
+        float | None, typer.Option(help="Seconds between readings, with --watch. Default: 0.5.")
+    ] = None,
+    settings: Set = None,
+) -> Output:
+    """Read the level, leaving the pattern as it is."""
+    overrides = parse_assignments(settings or ())
+    if watch:
+        console.print("Watching the level. Stop with Ctrl-C.", highlight=False)
+        pace = {} if every_s is None else {"every_s": every_s}
+        done = hil.watch(bench, _LevelBars(), readings=readings, overrides=overrides, **pace)
+        return Output(done, lines=_closing(done))
+    if every_s is not None:
+        raise InputError("--every-s needs --watch")
+    done = hil.measure(bench, 1 if readings is None else readings, overrides=overrides)
+    ports = [
+        (f"tx {tx} to rx {rx}", f"{level_db:.2f} {done['unit']}")
+        for rx, row in enumerate(done["ports_db"])
+        for tx, level_db in enumerate(row)
+    ]
+    lines = [f"Level: {done['power_db']:.2f} {done['unit']}", *_closing(done)]
+    return Output(done, {"Each antenna pair": ports} if len(ports) > 1 else {}, lines)
+
+
+class _LevelBars:
+    """Prints each reading with a bar that can be seen from across the room."""
+
+    def __init__(self) -> None:
+        self._first_db: float | None = None
+
+    def __call__(self, time_s: float, level_db: float, unit: str) -> None:
+        self._first_db = level_db if self._first_db is None else self._first_db
+        marks = round(_BAR_MARKS / 2 + (level_db - self._first_db) / _BAR_DB)
+        line = f"{time_s:7.1f} s {level_db:8.2f} {unit}  {'#' * min(max(marks, 1), _BAR_MARKS)}"
+        typer.echo(line, err=shows_json())
+
+
+def codebook(
+    bench: BenchArgument,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A new .csv or .json file.")],
+    azimuth: Annotated[Text, typer.Option(metavar=_ANGLES, help="Degrees, as -60:60:4.")] = None,
+    elevation: Annotated[Text, typer.Option(metavar=_ANGLES, help="Degrees. Default: 0.")] = None,
+    surface: Surface = None,
+    settings: Set = None,
+) -> Output:
+    """Write a beam for each direction, from the geometry and the cell table. Opens no device."""
+    if azimuth is None and elevation is None:
+        raise InputError("give the beams' directions, such as --azimuth=-60:60:4")
+    beams = hil.make_codebook(
+        bench,
+        0.0 if azimuth is None else azimuth,
+        0.0 if elevation is None else elevation,
+        out=out,
+        surface=surface,
+        overrides=parse_assignments(settings or ()),
+    )
+    entries = [beams.entry(index) for index in range(len(beams))]
+    lines = [
+        f"Wrote {len(beams)} beam{'s' * (len(beams) > 1)} to {out}",
+        f"To try each of them: metahil scan {bench} --codebook {out}",
+    ]
+    return Output({"out": str(out), "patterns": len(beams), "beams": entries}, lines=lines)
+
+
+def scan(
+    bench: BenchArgument,
+    codebook: Annotated[Path, typer.Option(metavar="FILE", help="The patterns to read.")],
+    move: Annotated[
+        list[str] | None,
+        typer.Option(metavar=f"NAME={_ANGLES}", help="A positioner's angles. The slowest first."),
+    ] = None,
+    surface: Surface = None,
+    settings: Set = None,
+    out: Out = None,
+    resume: Resume = False,
+) -> Output:
+    """Read every pattern of a codebook at every position, and leave the best on the surface."""
+    overrides = parse_assignments(settings or ())
+    return _with_pattern(
+        hil.scan(
+            bench, codebook, move, surface=surface, overrides=overrides, out=out, resume=resume
+        ),
+        bench,
+    )
+
+
+def focus(
+    bench: BenchArgument,
+    readings: Annotated[
+        int | None, typer.Option(help="The most readings to take. Default: 4 for each control.")
+    ] = None,
+    settings: Set = None,
+    seed: Seed = 0,
+    out: Out = None,
+) -> Output:
+    """Find the pattern that gives the most power, and leave it on the surface."""
+    overrides = parse_assignments(settings or ())
+    return _with_pattern(hil.focus(bench, readings, seed=seed, overrides=overrides, out=out), bench)
+
+
+def _with_pattern(result: Run, bench: str) -> Output:
+    output = shown(result)
+    again = f"To put the best pattern back on the surface later: metahil set {bench} {result.path}"
+    return Output(output.data, output.tables, [again, *output.lines])
+
+
+def runs(
+    folders: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[DIR]...", help="Runs, or folders of them. Default: runs."),
+    ] = None,
+) -> Output:
+    """List runs, with their headline figures and the settings in which they differ."""
+    found = hil.list_runs(*folders or ())
+    listed, differences = found["runs"], found["differences"]
+    if not listed:
+        places = ", ".join(map(str, folders or ["runs"]))
+        return Output(found, lines=[f"There are no runs in {places}."])
+    lines = []
+    for number, run in enumerate(listed, 1):
+        what = " ".join(filter(None, [run["command"], run["name"]]))
+        figures = [_figure(key, value, run["unit"]) for key, value in run["figures"].items()]
+        lines.append(f"{number}. {run['out']}: {', '.join(filter(None, [what, run['status']]))}")
+        details = ["; ".join(figures), run["source"], run["note"]]
+        lines += [f"     {detail}" for detail in details if detail]
+    if len(listed) > _MOST_COMPARED:
+        lines.append(f"To compare their settings, name up to {_MOST_COMPARED} of them.")
+    elif len(listed) > 1:
+        lines.append("Settings that differ:" if differences else "No shared setting differs.")
+        for key, values in differences.items():
+            each = [f"({n}) {_short(v)}" for n, v in enumerate(values, 1) if v is not None]
+            lines.append(f"  {key}: {'  '.join(each)}")
+    return Output(found, lines=lines)
+
+
+def _figure(key: str, value: float, unit: str | None) -> str:
+    name = key.replace("_db", "").replace("_", " ").replace(".", " ")
+    if key.startswith("accuracy."):
+        return f"{name} {value:.2%}"
+    if "_db" in key:
+        return f"{name} {value:.1f} {unit if unit and 'power' in key else 'dB'}"
+    return f"{name} {value:,}" if isinstance(value, int) else f"{name} {value:.3g}"
+
+
+def _short(value: Any) -> str:
+    text = value if isinstance(value, str) else json.dumps(value)
+    half = _LONGEST_VALUE // 2
+    return text if len(text) <= _LONGEST_VALUE else f"{text[:half]}...{text[-half:]}"
+
+
+def _closing(done: dict[str, Any]) -> list[str]:
+    return [*done["notes"], f"Source: {facts.source(done)}"]
+
+
+COMMANDS = (set_, measure, codebook, scan, focus, runs)
