@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import termios
 
 import numpy as np
 import pytest
@@ -124,6 +125,19 @@ def test_a_board_that_dtr_resets_keeps_its_pattern_on_request(keep_pattern):
             bench.write(PLAIN + 1)
         with Bench(emulation.document, keep_pattern=keep_pattern):
             assert emulation.world.codes["ris"].all() == keep_pattern
+
+
+@pytest.mark.parametrize("keep_pattern", [False, True])
+def test_a_posix_port_then_leaves_dtr_high_when_it_closes(keep_pattern):
+    board = {"driver": "template", "line": "pty"}
+    with Emulation("sim-ris", {"radios": {}, "emulation.ris": board}) as emulation:
+        port = emulation.emulators["ris"].line._slave
+        attributes = termios.tcgetattr(port)
+        attributes[2] |= termios.HUPCL  # as on a port that has just been plugged in
+        termios.tcsetattr(port, termios.TCSANOW, attributes)
+        with Bench(emulation.document, keep_pattern=keep_pattern):
+            pass
+        assert bool(termios.tcgetattr(port)[2] & termios.HUPCL) != keep_pattern
 
 
 def test_opening_a_bench_imports_no_heavy_library():
