@@ -65,6 +65,11 @@ def _cause(scores: Scores, layout: Layout) -> str:
     specs = layout.surfaces.values()
     cells = sum(spec.layers * spec.cells for spec in specs)
     chained = any(spec.layers > 1 for spec in specs) or len(layout.routes) < len(specs)
+    if scores.positions and (scores.nmse_db or 0.0) >= _PROMISING_DB:
+        return (
+            "No geometry explains the sweep. Check --moving, the surface's shape, pitch and "
+            "frequency, and that the angles are in degrees. A room's echoes are not modelled."
+        )
     if scores.nmse_db is not None and scores.nmse_db < _PROMISING_DB:
         return f"So few patterns cannot show it: take at least {max(2 * scores.probes, 100):,}."
     if scores.noise_floor_db is not None and scores.noise_floor_db > _NOISY_DB:

@@ -44,9 +44,9 @@ def design_beams(twin: Twin, at: Mapping[str, ArrayLike]) -> np.ndarray:
     controls = spec.controls.ravel()[scene.numbers.ravel()]
     beams = np.empty((len(positions), *spec.shape), np.uint8)
     for beam, position in zip(beams, positions[:, None], strict=True):
-        field = Field(scene, position, np.empty((0, spec.cells), np.uint8))
+        field = Field(scene, position, np.empty((0, spec.cells), np.uint8), model.weights)
         added = np.zeros((spec.control_count, spec.levels), complex)
-        np.add.at(added, controls, field.paths.T * field.responses(model.weights))
+        np.add.at(added, controls, field.paths.T * field.responses)
         choices = np.array([(added * phase).real.argmax(1) for phase in _PHASES], np.uint8)
         patterns = spec.to_cells(choices)
         levels = np.abs(model.table(patterns.reshape(len(patterns), -1), position))

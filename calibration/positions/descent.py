@@ -41,7 +41,7 @@ class Estimate:
 
     def field(self, sweep: Sweep) -> np.ndarray:
         """`[positions, patterns]`, without the background."""
-        return Field(self.scene, sweep.positions, sweep.codes).total(self.weights)
+        return Field(self.scene, sweep.positions, sweep.codes, self.weights).total()
 
     def error(self, sweep: Sweep) -> float:
         """The mean square of the residuals."""
@@ -89,7 +89,7 @@ def first_estimate(scene: Scene, sweep: Sweep) -> Estimate:
     floor = 0.0 if sweep.has_phase else 0.1 * sweep.knee
     if sweep.has_phase:
         scene = _with_offset(scene, sweep, weights)
-    field = Field(scene, sweep.positions, sweep.codes).total(weights)
+    field = Field(scene, sweep.positions, sweep.codes, weights).total()
     varying = sweep.centred(field)
     power = max(float(np.vdot(varying, varying).real), 1e-30)
     if sweep.has_phase:
@@ -106,7 +106,7 @@ def first_estimate(scene: Scene, sweep: Sweep) -> Estimate:
 
 def _with_offset(scene: Scene, sweep: Sweep, weights: dict[str, np.ndarray]) -> Scene:
     """The board's offset from the pivot, from how the phase turns between positions."""
-    varying = sweep.centred(Field(scene, sweep.positions, sweep.codes).total(weights))
+    varying = sweep.centred(Field(scene, sweep.positions, sweep.codes, weights).total())
     overlap = (varying.conj() * sweep.values).sum(1)
     first, second = scene.bearings(sweep.positions)
     slope = second + first * (scene.mount.moving == "surface")
@@ -251,7 +251,7 @@ class Descent:
             moved[..., index] = (there - here) / _NUDGE
         # Raising the floor's logarithm by 1 adds as much power as this change of the field.
         by_floor = now.floor**2 * field / (np.abs(field) ** 2).clip(1e-20)
-        terms = Field(now.scene, sweep.positions, sweep.codes)
+        terms = Field(now.scene, sweep.positions, sweep.codes, now.weights)
         hessian = np.diag(self._rms**-2.0)
         gradient = (unknowns - self._usual) / self._rms**2
         follow = np.empty((shape[0], 2, len(unknowns)), np.float32)

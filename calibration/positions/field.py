@@ -1,4 +1,4 @@
-"""The field at the receiver. Given the scene, it is linear in every weight."""
+"""The field at the receiver. Given the scene, it is close to linear in every weight."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +11,7 @@ from hil.common.geometry import SurfaceSpec
 _MAX_MODES = 7
 _MAX_CELL_WEIGHTS = 1024
 # The distances, in rows and columns, over which cells couple.
-NEIGHBOURS = ((0, 1), (1, 0), (1, 1), (0, 2), (2, 0), (1, 2), (2, 1), (3, 0), (0, 3))
+NEIGHBOURS = [(down, across) for down in range(5) for across in range(5 - down)][1:]
 
 
 def state_modes(spec: SurfaceSpec) -> np.ndarray:
@@ -42,6 +42,7 @@ class Field:
     scene: Scene
     positions: np.ndarray
     codes: np.ndarray
+    weights: dict[str, np.ndarray]
 
     @cached_property
     def _links(self) -> tuple[np.ndarray, np.ndarray]:
@@ -57,16 +58,20 @@ class Field:
     def _placed(self) -> np.ndarray:
         return self.codes[:, self.scene.numbers.ravel()]
 
-    def responses(self, weights: dict[str, np.ndarray]) -> np.ndarray:
+    @cached_property
+    def responses(self) -> np.ndarray:
         """What each cell does for each code, `[cells, levels]`, with the board's reflection."""
-        spec, modes = self.scene.spec, state_modes(self.scene.spec)
+        spec, modes, weights = self.scene.spec, state_modes(self.scene.spec), self.weights
         own = weights["cells"].reshape(spec.cells, len(weights["cells"]) // spec.cells)
         return weights["board"] + modes @ weights["states"] + own @ modes[:, : own.shape[1]].T
 
-    def total(self, weights: dict[str, np.ndarray]) -> np.ndarray:
+    @cached_property
+    def _cells(self) -> np.ndarray:
+        return self.responses[np.arange(self.scene.spec.cells), self._placed].astype(np.complex64)
+
+    def total(self) -> np.ndarray:
         """The whole field, `[n, patterns]`."""
-        cells = self.responses(weights)[np.arange(self.scene.spec.cells), self._placed]
-        field = self.paths @ cells.T.astype(np.complex64)
+        field, weights = self.paths @ self._cells.T, self.weights
         field += weights["leakage"] * self.scene.leak(self.positions)[:, None]
         if weights["coupling"].any():
             field += self._coupled @ weights["coupling"].astype(np.complex64)
@@ -92,8 +97,9 @@ class Field:
         """Waves that enter at one cell and leave at a neighbour, `[n, patterns, neighbours]`."""
         first, second = self._links
         rows, cols = first.shape[1:]
-        table = np.array(self.scene.spec.table, np.complex64)
-        states = (table / np.abs(table).max())[self._placed].reshape(-1, rows, cols)
+        table, gain = np.array(self.scene.spec.table), self.weights["states"][0] or 1.0
+        states = (self._cells - self.weights["board"]) / gain + table.mean() / table.std()
+        states = states.astype(np.complex64).reshape(-1, rows, cols)
         coupled = np.zeros((len(first), len(states), len(NEIGHBOURS)), np.complex64)
         for index, (down, across) in enumerate(NEIGHBOURS):
             if down >= rows or across >= cols:

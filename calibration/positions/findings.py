@@ -40,6 +40,7 @@ def fitted_geometry(model: OverPositions) -> dict[str, Any]:
         "cell_order": mount.order,
         "antennas": antennas,
         "pitch_m": scene.pitch_m.tolist(),
+        "width_m": float(scene.pitch_m[1] * scene.numbers.shape[1]),
         "offset_m": scene.offset_m.tolist(),
         "roll_deg": float(np.rad2deg(known.roll)),
         "element_exponent": float(known.exponent),
@@ -54,31 +55,33 @@ def _place(distance_m: float, azimuth: float, elevation: float) -> dict[str, flo
     return {"distance_m": distance_m, "azimuth_deg": azimuth_deg, "elevation_deg": elevation_deg}
 
 
-def ambiguities(model: OverPositions, rivals: Sequence[Mount], pitch_known: bool) -> list[str]:
-    """What the log cannot tell apart, in sentences. `rivals` fitted about as well as the model."""
-    scene, found = model.scene, []
+def ambiguities(model: OverPositions, rivals: Sequence[Mount], pitch_known: bool) -> dict[str, str]:
+    """Each finding that the log cannot tell from another. `rivals` fitted about as well."""
+    scene, found = model.scene, {}
     mount = scene.mount
     if "azimuth_deg" in model.axes:
-        found.append("The azimuth's sign, from columns that are numbered from the other side.")
+        found["the azimuth's sign"] = "from columns that are numbered from the other side"
     if "elevation_deg" in model.axes:
-        found.append("The elevation's sign, from rows that are numbered from the bottom.")
+        found["the elevation's sign"] = "from rows that are numbered from the bottom"
     else:
-        found.append("Up from down, since the elevation never changed.")
+        found["up"] = "from down, if the rows are numbered from the bottom"
     if mount.moving == "surface":
-        found.append("Which antenna transmits. Only the sum of their inverse distances is sharp.")
-    if not pitch_known and mount.moving == "surface":
-        found.append("The pitch, from the angle between the antennas. Give --pitch-m to fix both.")
+        found["the transmitter"] = "from the receiver"
+    found["each distance"] = "from the other, except roughly: their harmonic mean is sharper"
     corner_m2 = np.sum((scene.pitch_m * scene.numbers.shape / 2) ** 2)
     if np.pi * corner_m2 / scene.wavelength_m * np.sum(1 / scene.distances_m) < _FAR_RAD:
-        found.append("These distances from greater ones: both antennas are in the far field.")
+        found["each distance"] = "from a greater one, since both antennas are in the far field"
+    if not pitch_known and mount.moving == "surface":
+        found["the pitch"] = "from the angle between the antennas, except roughly: give --pitch-m"
+    others = []
     for rival in rivals:
         changes = {
             f"cells numbered {rival.order}": rival.order != mount.order,
             "the other sign of azimuth": rival.azimuth_sign != mount.azimuth_sign,
             "the other sign of elevation": rival.elevation_sign != mount.elevation_sign,
-            "the two axes nested the other way": rival.tilt_rides_on_turn
-            != mount.tilt_rides_on_turn,
+            "the axes nested the other way": rival.tilt_rides_on_turn != mount.tilt_rides_on_turn,
         }
-        named = " and ".join(change for change, differs in changes.items() if differs)
-        found.append(f"This fit, from one with {named}.")
+        others.append(" and ".join(change for change, differs in changes.items() if differs))
+    if others:
+        found["this fit"] = "from one with " + "; or with ".join(others)
     return found

@@ -26,10 +26,11 @@ _AS_GOOD = 1.05  # a rival whose error is within this factor of the best is not 
 _REFERENCES = 16
 # What each model adds to the one before: the rms of its further weights, over the cells' response.
 _MODELS: dict[str, dict[str, float]] = {
-    "geometry": {},
-    "geometry, coupling": {"coupling": 0.05},
-    "geometry, coupling, similar cells": {"coupling": 0.05, "cells": 0.04},
-    "geometry, coupling, free cells": {"coupling": 0.05, "cells": 0.2},
+    "equal cells": {},
+    "coupled cells": {"coupling": 0.05},
+    "nearly equal cells": {"coupling": 0.05, "cells": 0.04},
+    "unequal cells": {"coupling": 0.05, "cells": 0.2},
+    "unevenly lit cells": {"coupling": 0.05, "cells": 0.6},
 }
 
 

@@ -144,7 +144,7 @@ class OverPositions(Model):
 
     def table(self, codes: np.ndarray, positions: np.ndarray) -> np.ndarray:
         """The response `[n, patterns]` of each of `codes` `[patterns, cells]` at each position."""
-        field = Field(self.scene, positions, codes).total(self.weights)
+        field = Field(self.scene, positions, codes, self.weights).total()
         field += self.background_at(positions)[:, None]
         if floor := float(self.array("floor")[0]):
             field = np.hypot(np.abs(field), floor) * np.exp(1j * np.angle(field))

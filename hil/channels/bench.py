@@ -79,6 +79,7 @@ class BenchChannel:
     """
 
     def __init__(self, bench: Bench, twin: Twin) -> None:
+        twin.require_one_position()
         twin.layout.require_same(bench.layout, "the twin")
         self.bench, self.twin, self.layout = bench, twin, twin.layout
         candidates = take(twin.references.codes, slice(_CANDIDATES))

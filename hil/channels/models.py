@@ -41,6 +41,7 @@ class TwinChannel:
     """
 
     def __init__(self, twin: Twin, seed: int = 0) -> None:
+        twin.require_one_position()
         self.twin, self.layout = twin, twin.layout
         device = twin.model.scale.device
         self._noise_power = torch.tensor(twin.noise_power, dtype=torch.float32, device=device)

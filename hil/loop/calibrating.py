@@ -10,6 +10,7 @@ from hil.calibration.fitting.scoring import comparable, influence, magnitudes_on
 from hil.calibration.measurements import Measurements
 from hil.calibration.twin import Twin, load_twin
 from hil.common.stored import MEASUREMENTS_FILE, TWIN_FILE
+from hil.loop.positions import keep_positions
 from hil.runs.folder import Run
 from hil.sounding.campaign import CalibrationSettings, calibrate_bench
 
@@ -58,14 +59,10 @@ def keep_twin(run: Run, twin: Twin, measurements: Measurements | None = None) ->
         run.metrics["twin"]["gain_over_nominal_db"] = (
             twin.scores.nominal_nmse_db - twin.scores.nmse_db
         )
-    run.details["twin"] = {
-        "influence_db": {
-            name: (10 * np.log10((power / power.mean()).clip(1e-6))).round(1).tolist()
-            for name, power in influence(twin.model).items()
-        }
-    }
-    if measurements is not None:
-        run.details["twin"]["held_out"] = _held_out(twin, measurements)
+    if twin.model.axes:
+        keep_positions(run, twin, measurements)
+    else:
+        _keep_details(run, twin, measurements)
     run.save()
     if not (run.path / TWIN_FILE).exists():
         twin.save(run.path)  # last, since it tells a resumed run that all of this is done
@@ -78,6 +75,17 @@ def note_bench_use(run: Run, stage: str, bench: Bench) -> None:
     stages[stage] = {"time_s": bench.elapsed_s, "surface_writes": bench.writes}
     for key in ("time_s", "surface_writes"):
         use[key] = sum(spent[key] for spent in stages.values())
+
+
+def _keep_details(run: Run, twin: Twin, measurements: Measurements | None) -> None:
+    run.details["twin"] = {
+        "influence_db": {
+            name: (10 * np.log10((power / power.mean()).clip(1e-6))).round(1).tolist()
+            for name, power in influence(twin.model).items()
+        }
+    }
+    if measurements is not None:
+        run.details["twin"]["held_out"] = _held_out(twin, measurements)
 
 
 def _held_out(twin: Twin, measurements: Measurements) -> dict[str, Any]:

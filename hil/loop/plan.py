@@ -74,6 +74,8 @@ class Plan:
     ) -> "Plan":
         """Check every setting and file, and load the data."""
         twin = None if twin_folder is None else load_twin(twin_folder, checked_device(device))
+        if twin:
+            twin.require_one_position()
         own, for_bench = split_overrides(overrides)
         experiment = Experiment.load(source, own)
         file, document = experiment.file, None

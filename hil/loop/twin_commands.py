@@ -8,10 +8,11 @@ from typing import Any
 
 from hil import config
 from hil.bench import Bench
-from hil.calibration.fitting.coverage import require_enough
+from hil.calibration.fitting.coverage import moving_axes, require_enough
 from hil.calibration.fitting.fit import fit as fit_twin
 from hil.calibration.formats import FileOptions, read_measurements
 from hil.calibration.models import Model
+from hil.calibration.positions.sweep import require_sweep
 from hil.calibration.twin import Twin, load_twin
 from hil.channels.bench import BenchChannel
 from hil.common.errors import InputError, RunError
@@ -125,7 +126,12 @@ def fit(
     chosen = _calibration_settings({"calibration.model": model}).model
     file_options = parse(FileOptions, options, "fit")
     measurements = read_measurements(Path(file), file_options)
-    require_enough(measurements)
+    if moving_axes(measurements):
+        require_sweep(measurements.heard())
+        if chosen not in ("auto", "positions"):
+            raise InputError("--model would have no effect: a sweep over angle has its own model")
+    else:
+        require_enough(measurements)
     record = {
         "seed": seed,
         "device": checked_device(device),

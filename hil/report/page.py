@@ -14,9 +14,10 @@ from matplotlib.figure import Figure
 from hil.common.stored import write_whole
 from hil.report import beams, facts
 from hil.report.figures import figures
+from hil.report.positions import position_figures
 from hil.runs.folder import Run
 
-_WIDE_IN = 6.0
+_WIDE_IN = (6.0, 11.5)  # past these, a plot takes half of the page, and all of it
 
 
 def write_page(
@@ -33,7 +34,7 @@ def write_page(
     for caption, figure in plots:
         picture = io.BytesIO()
         figure.savefig(picture, format="png", dpi=130)
-        wide = figure.get_figwidth() > _WIDE_IN
+        wide = sum(figure.get_figwidth() > width_in for width_in in _WIDE_IN)
         images.append((caption, base64.b64encode(picture.getvalue()).decode(), wide))
     environment = Environment(loader=PackageLoader("hil.report", ""), autoescape=True)
     page = environment.get_template("page.html").render(
@@ -58,7 +59,7 @@ def write_report(run: Run, path: Path | None = None) -> Path:
         f"{record['command']} {record['name']}",
         facts.source(run.metrics),
         facts.tables(run.metrics),
-        itertools.chain(beams.figures(run), figures(run)),
+        itertools.chain(beams.figures(run), figures(run), position_figures(run)),
         notes,
         record,
     )
