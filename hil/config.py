@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hil.common.errors import InputError, unknown
-from hil.common.plugins import name_of
+from hil.common.plugins import name_of, name_of_function
 from hil.common.settings import BACKSLASHES, lowered
 
 PRESETS = Path(__file__).parent / "presets"
@@ -39,8 +39,7 @@ class Document:
                 table = table.setdefault(_spelling(key, table), {})
                 if not isinstance(table, dict):
                     raise InputError(f"cannot set {dotted}: {key} is not a table")
-            named = name_of(value) if isinstance(value, type) else copy.deepcopy(value)
-            table[_spelling(last, table)] = named
+            table[_spelling(last, table)] = _storable(last, value)
         return Document(tables, self.name, self.folder)
 
 
@@ -90,6 +89,17 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         except (ValueError, RecursionError):
             overrides[key] = text
     return overrides
+
+
+def _storable(key: str, value: Any) -> Any:
+    """A copy of `value`, in which a class, or the callable of a `function` key, is a name."""
+    if isinstance(value, type):
+        return name_of(value)
+    if callable(value) and str(key).lower() == "function":
+        return name_of_function(value)
+    if isinstance(value, dict):
+        return {inner: _storable(inner, item) for inner, item in value.items()}
+    return copy.deepcopy(value)
 
 
 def _spelling(key: str, table: Mapping[str, Any]) -> str:

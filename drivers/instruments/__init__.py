@@ -1,1 +1,1 @@
-"""Network analyzers and RF switches, through VISA."""
+"""Network analyzers, RF switches, meters and signal generators."""

@@ -4,7 +4,6 @@ A step is a sequence of lines. In them, `{trace}` is a trace's name, `{parameter
 and `{source}` counts the `{sources}` driving ports from 1. Only channel 1 is used.
 """
 
-import re
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -111,9 +110,3 @@ DIALECTS: dict[DialectName, Dialect] = {
         points="VNA:ACQ:POINTS",
     ),
 }
-
-
-def recognise(identity: str) -> DialectName | None:
-    """The dialect of the analyzer that gave this reply to *IDN?, if it is a known one."""
-    matches = (n for n, d in DIALECTS.items() if re.match(d.identity, identity, re.IGNORECASE))
-    return next(matches, None)

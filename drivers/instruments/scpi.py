@@ -1,5 +1,7 @@
 """SCPI on a VISA connection: numbers that are counted, and errors that are never left unread."""
 
+import re
+import time
 from contextlib import suppress
 
 import numpy as np
@@ -7,6 +9,9 @@ import numpy as np
 from hil.common.errors import DeviceError
 from hil.drivers.visa import VisaConnection
 
+NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+POLL_S = 0.002
+_HERTZ = {"": 1.0, "HZ": 1.0, "KHZ": 1e3, "MHZ": 1e6, "GHZ": 1e9}
 _MAX_ERRORS = 100
 _ERROR_BITS = 0b111100  # of *ESR?: query, device, execution and command errors
 _TRUTH = {"1": True, "+1": True, "ON": True, "TRUE": True}
@@ -62,6 +67,21 @@ class ScpiConnection(VisaConnection):
         if not np.isfinite(value):
             raise self._unfit(query, f"{value}, not a finite number")
         return value
+
+    def frequency_hz(self, query: str) -> float:
+        """A frequency, which Rigol's generators give with a unit."""
+        reply = self.query(query)
+        if not (match := re.fullmatch(rf"({NUMBER})\s*([KMG]?HZ|)", reply.upper())):
+            raise self._unfit(query, f"{reply[:40]!r}, not a frequency")
+        return float(match[1]) * _HERTZ[match[2]]
+
+    def await_sweep(self, query: str, allowed_s: float) -> None:
+        """Ask `query` until the answer is yes."""
+        deadline_s = time.monotonic() + allowed_s
+        while not self.truth(query, allowed_s):
+            if time.monotonic() > deadline_s:
+                raise DeviceError(f"{self.name}: the sweep did not finish in {allowed_s:.3g} s")
+            time.sleep(POLL_S)
 
     def numbers(self, query: str, count: int) -> np.ndarray:
         """`count` numbers between commas, grouped in brackets or not."""

@@ -14,7 +14,8 @@ from hil.drivers.visa import VisaSettings
 PORT = "{port}"
 
 
-def _lowered(value: Any) -> Any:
+def lower_case(value: Any) -> Any:
+    """Lets a dialect be named in any letter case."""
     return value.lower() if isinstance(value, str) else value
 
 
@@ -22,7 +23,7 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, int) else value
 
 
-AnyCaseDialect = Annotated[DialectName, BeforeValidator(_lowered)]
+AnyCaseDialect = Annotated[DialectName, BeforeValidator(lower_case)]
 Ports = Annotated[
     tuple[Annotated[int, Field(ge=1, le=64)], ...], Field(min_length=1), BeforeValidator(_listed)
 ]

@@ -1,8 +1,6 @@
 """Vector network analyzers: one driver for every family in the dialect table."""
 
 import re
-import time
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -11,33 +9,30 @@ import numpy as np
 from hil.common.errors import DeviceError, InputError
 from hil.drivers.contracts import Context
 from hil.drivers.instruments import librevna
-from hil.drivers.instruments.dialects import DIALECTS, recognise
-from hil.drivers.instruments.scpi import ScpiConnection, UnsuitableError
+from hil.drivers.instruments.dialects import DIALECTS
+from hil.drivers.instruments.instrument import ScpiInstrument
 from hil.drivers.instruments.settings import VnaSettings
-from hil.drivers.retries import attempts
 from hil.drivers.specs import AnalyzerSpec
 
 MAX_POINTS = 20_001
 _AXIS_HZ = 10.0  # frequencies are set in whole hertz, and some are read back to ten digits
 _POWER_DB = 0.06  # the coarsest step of a source is 0.1 dB
 _MAX_GAIN = 1e4  # beyond any amplifier in the path; SCPI's "not a number" is 9.91e37
-_POLL_S = 0.002
 
 
-class Vna:
+class Vna(ScpiInstrument):
     """Triggers each sweep itself, and turns the source on only at the file's power.
 
     The analyzer is not reset, so a calibration that is active on channel 1 stays in force.
     """
 
     Settings = VnaSettings
+    settings: VnaSettings
 
     def __init__(self, name: str, settings: VnaSettings, context: Context) -> None:
-        self.name, self.settings = name, settings
+        super().__init__(name, settings)
         self.spec = AnalyzerSpec(tx=len(settings.tx_ports), rx=len(settings.rx_ports))
         self._carrier_hz = context.frequency_hz
-        self._link = ScpiConnection(name, settings)
-        self._identity: dict[str, str] = {}
         self._dialect = DIALECTS[settings.dialect or "pna"]  # until *IDN? has answered
         self._axis_hz = np.empty(0)
         self._doubles: str | None = None  # a block's NumPy type, once its byte order is known
@@ -52,25 +47,6 @@ class Vna:
             for source, tx in enumerate(settings.tx_ports, 1)
         ]
 
-    def open(self) -> None:
-        self._identity, self._axis_hz, self._doubles = {}, np.empty(0), None
-        try:
-            self._link.open()
-            for last in self._attempts():
-                try:
-                    self._begin()
-                    return
-                except UnsuitableError:
-                    raise
-                except DeviceError:
-                    self._link.drop()
-                    if last:
-                        raise
-        except BaseException:
-            with suppress(DeviceError):
-                self.close()
-            raise
-
     def close(self) -> None:
         try:
             self.mute()
@@ -80,25 +56,11 @@ class Vna:
             self._undo = {}
             self._link.close()
 
-    def identity(self) -> dict[str, str]:
-        return dict(self._identity)
-
     def mute(self) -> None:
-        if not (self._link.is_open and self._identity):
-            return
-        for _ in self._attempts():  # a failed connection is dropped, and the next try makes one
-            try:
-                self._link.send(*self._dialect.output_off)
-                if not self._link.truth(self._dialect.output):
-                    return
-                problem = f"{self.name}: it does not turn its source off"
-            except DeviceError as error:
-                problem = str(error)
-        raise DeviceError(f"{problem}. The RF output may still be on: turn it off by hand")
+        self._turn_off(self._dialect.output_off, self._dialect.output)
 
     def sweep(self, frequencies_hz: np.ndarray) -> np.ndarray:
-        if not self._link.is_open:
-            raise DeviceError(f"{self.name}: the device is not open")
+        self._require_open()
         for last in self._attempts():
             try:
                 axis_hz = _axis_for(np.asarray(frequencies_hz, dtype=float))
@@ -116,10 +78,8 @@ class Vna:
                     raise DeviceError("; ".join(reasons)) from error
         raise AssertionError("the last try returns or raises")
 
-    def _attempts(self) -> Iterator[bool]:
-        return attempts(self.settings.retries, self.settings.timeout_s)
-
     def _begin(self) -> None:
+        self._axis_hz, self._doubles = np.empty(0), None
         self._identify()
         self.mute()
         is_librevna = self._identity["dialect"] == "librevna"
@@ -134,23 +94,9 @@ class Vna:
     def _identify(self) -> None:
         reply = self._link.query("*IDN?")
         librevna.require_stop_command(self.name, reply)
-        known = recognise(reply)
-        if (name := known or self.settings.dialect) is None:
-            raise DeviceError(
-                f"{self.name}: {reply!r} is not a known analyzer; if it takes the commands of "
-                f"one, set dialect ({', '.join(DIALECTS)})"
-            )
-        fields = (field.strip() for field in reply.split(",", 3))
-        self._identity = dict(zip(("maker", "model", "serial", "firmware"), fields, strict=False))
-        self._identity["dialect"] = name
-        if "emulated" in reply.lower():
-            self._identity["emulated"] = "yes"
-        self._dialect = DIALECTS[name]
+        self._dialect = DIALECTS[self._recognise(reply, DIALECTS, "analyzer")]
         self._link.error_queue = self._dialect.error_queue
-        if self.settings.dialect not in (None, name):
-            raise UnsuitableError(
-                f"{self.name}: dialect is {self.settings.dialect!r}, but {reply!r} speaks {name!r}"
-            )
+        self._require_dialect(reply)
 
     def _set_up(self) -> None:
         dialect, link = self._dialect, self._link
@@ -215,11 +161,7 @@ class Vna:
         link.send(*dialect.output_on, *dialect.trigger)
         # With a calibration on, every port drives in turn; a point takes a little over 1 / IFBW.
         sweep_s = 2 * len(axis_hz) * (self.spec.tx + self.spec.rx) / self.settings.if_bandwidth_hz
-        deadline_s = time.monotonic() + (allowed_s := self.settings.timeout_s + sweep_s)
-        while not link.truth(dialect.finished, allowed_s):
-            if time.monotonic() > deadline_s:
-                raise DeviceError(f"{self.name}: the sweep did not finish in {allowed_s:.3g} s")
-            time.sleep(_POLL_S)
+        link.await_sweep(dialect.finished, self.settings.timeout_s + sweep_s)
         link.check("the sweep")  # a refused trigger would leave the last sweep to be read again
         if dialect.output_on and not link.truth(dialect.output):
             raise DeviceError(f"{self.name}: its source is off, so the sweep holds only noise")

@@ -8,7 +8,7 @@ import os
 import pkgutil
 import re
 import sys
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Callable, Iterator, MutableMapping
 from functools import cached_property
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
@@ -87,6 +87,18 @@ def name_of(code: type) -> str:
         module = re.sub(r"\W", "_", Path(script).stem)  # so that a later command can import it
     name = f"{module}:{code.__qualname__.replace('.<locals>', '')}"
     _passed[name] = code
+    return name
+
+
+def name_of_function(function: Callable[..., Any]) -> str:
+    """The same for any callable. Lambdas and methods that share a name are numbered."""
+    module = getattr(function, "__module__", None) or "passed"
+    words = getattr(function, "__qualname__", type(function).__qualname__)
+    name = first = f"{module}:{re.sub(r'[<>]', '', words.replace('.<locals>', ''))}"
+    number = 1
+    while _passed.setdefault(name, function) != function:
+        number += 1
+        name = f"{first}_{number}"
     return name
 
 

@@ -8,11 +8,12 @@ from hil.bench import Bench
 from hil.common.errors import MetahilError, RunError
 from hil.common.progress import log
 from hil.common.threads import one_blas_thread
-from hil.doctor import devices, levels, phase, surfaces
+from hil.doctor import devices, levels, phase, power, surfaces
 from hil.doctor.findings import Diagnosis, Finding
 from hil.doctor.meter import Meter, waiting
 from hil.link.reading import FrameError
 from hil.link.session import Instrument
+from hil.sounding.instrument import instruments
 
 
 def diagnose(bench: config.Source | Bench, overrides: config.Overrides | None = None) -> Diagnosis:
@@ -43,12 +44,12 @@ def _examine(bench: Bench) -> Iterator[Finding]:
     log.info("Writing patterns")
     for name in bench.surfaces:
         yield devices.write_rate(bench, name)
-    present: dict[Instrument, object] = {"radio": bench.receiver, "analyzer": bench.analyzer}
-    for instrument, device in present.items():
-        if device:
-            log.info("Measuring through the %s", instrument)
-            yield from _through(bench, instrument)
-            bench.mute()
+    for instrument in instruments(bench):
+        log.info("Measuring through the %s", instrument)
+        yield from _through(bench, instrument)
+        bench.mute()
+    if not instruments(bench):
+        yield Finding("instrument", bench.name, "none, so nothing shows that the cells switch")
     if not bench.check():
         lost = Finding("boards", ", ".join(bench.surfaces), "a pattern was lost during the checks")
         yield lost.judged(devices.UNRELIABLE, failed=True)
@@ -57,6 +58,15 @@ def _examine(bench: Bench) -> Iterator[Finding]:
 def _through(bench: Bench, instrument: Instrument) -> Iterator[Finding]:
     # Until the settling time is known, the file's own may spoil every other check.
     patient_s = max(surfaces.PATIENT_S, *(s.settle_s for s in bench.surfaces.values()))
+    floor_db = None
+    if instrument == "meter":  # stale readings would pass for a surface that does nothing
+        steps = power.LevelSteps(bench)
+        with waiting(bench, patient_s):
+            stepped = list(steps.findings())
+        yield from stepped
+        if any(finding.status == "failed" for finding in stepped):
+            return
+        floor_db = steps.floor_db
     try:
         with waiting(bench, patient_s):
             meter = Meter(bench, instrument)
@@ -73,5 +83,8 @@ def _through(bench: Bench, instrument: Instrument) -> Iterator[Finding]:
         yield (settled := surfaces.settling(meter, name))
         patient_s = max(patient_s, settled.values["settling_s"] or 0)
     with waiting(bench, patient_s):
+        if instrument == "meter":
+            yield from power.levels(meter, floor_db)
         yield from levels.levels(meter, moving)
-        yield from phase.coherence(meter)
+        if instrument != "meter":
+            yield from phase.coherence(meter)

@@ -40,13 +40,16 @@ def no_signal(bench: Bench, instrument: Instrument, error: FrameError) -> Findin
 
 def levels(meter: Meter, moving: bool) -> Iterator[Finding]:
     """The checks on one set of random patterns. `moving`: whether the surfaces change anything."""
+    if meter.instrument == "meter" and not meter.bench.switches:
+        return
     pairs = []
     for _ in range(_PATTERNS):
         meter.bench.write(meter.pattern())
         pairs.append((meter.read(), meter.read()))
     responses, again = np.stack(pairs, axis=1)  # [n, tones, rx, tx]
     scatter = power(responses - again) / 2
-    yield _snr(meter, responses, scatter)
+    if meter.instrument != "meter":  # which cannot tell noise from signal in one reading
+        yield _snr(meter, responses, scatter)
     if meter.radio:
         yield from _headroom(meter, responses, moving)
     if moving and responses[0, 0].size > 1:

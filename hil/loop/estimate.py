@@ -1,4 +1,4 @@
-"""How long a run will hold the bench, from the usual speeds of a serial board and a USB radio."""
+"""How long a run will hold the bench, from the usual speeds of a board and its instrument."""
 
 import math
 
@@ -13,6 +13,7 @@ _WRITE_S = 0.006
 _CAPTURE_S = 0.001
 _UPLOAD_S = 0.005
 _HOST_RATE_HZ = 5e6
+_METER_READING_S = 0.02  # unless its driver has a `reading_s`
 
 
 def estimated_bench_time_s(plan: Plan, calibrates: bool, trains: bool) -> float:
@@ -49,6 +50,8 @@ def _state_s(bench: Bench, uses: int) -> float:
     tx, rx = (getattr(layout, side) - sum(ports) + len(ports) for side, ports in fans.items())
 
     def frame_s(symbols: int, upload: bool) -> float:
+        if bench.meter:
+            return positions * getattr(bench.meter, "reading_s", _METER_READING_S)
         pilots = 2 * max(link.pilot_symbols, 2 * tx)
         samples = PREAMBLE_SAMPLES + (pilots + symbols) * bench.grid.symbol_samples
         capture_s = _CAPTURE_S + 2 * samples * max(

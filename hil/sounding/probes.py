@@ -28,7 +28,7 @@ NO_EFFECT = (
 )
 _MAX_FAINT = 0.2
 _FEWEST_TO_REJOIN = 8  # fewer cannot fix the gains, so their file is set aside
-_MOST_CANDIDATES = 64
+_MOST_CANDIDATES, _METER_CANDIDATES = 64, 4
 _GOOD_REFERENCE_DB = 20.0  # over the noise; a weaker reference passes its noise to every probe
 _ROUTINE_PATTERNS, _CHECK_PATTERNS = 3, 8  # measured again at a check: at least and at most
 _CHECK_EVERY_PROBES, _CHECK_EVERY_S = 256, 60.0  # both must have passed
@@ -57,7 +57,9 @@ class Prober:
     ) -> None:
         self._bench, self._codes, self._expect_faint = bench, codes, expect_faint
         self._instrument = instrument or sounding_instrument(bench)
-        self.session = self._lock(int(np.clip(count(codes) // 64, 1, 8)), expect_faint)
+        # A meter cannot tell that a reference is too weak, so it must be shown a few.
+        fewest = _METER_CANDIDATES if bench.meter and expect_faint else 1
+        self.session = self._lock(int(np.clip(count(codes) // 64, fewest, 8)), expect_faint)
         self._watch = Watch(self.session)
         self._start_s = bench.clock.now_s()
         self._noise_power = np.zeros(bench.layout.rx)  # summed over `_noise_readings` probes

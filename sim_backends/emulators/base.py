@@ -18,6 +18,7 @@ ADDRESS_KEYS = {
     "address",
     "device",
     "key",
+    "identity_query",  # how a `query` meter learns that it has reached an emulator
 }  # of a real driver's table
 
 

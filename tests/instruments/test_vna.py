@@ -6,7 +6,8 @@ import pyvisa
 
 from hil.common.errors import DeviceError, InputError
 from hil.drivers.contracts import Analyzer
-from hil.drivers.instruments.dialects import recognise
+from hil.drivers.instruments import dialects
+from hil.drivers.instruments.instrument import recognise
 from tests.instruments.rig import CARRIER_HZ, DIALECTS, TONES_HZ, build, refused_resource
 
 every_dialect = pytest.mark.parametrize("dialect", DIALECTS)
@@ -257,7 +258,7 @@ def test_a_dialect_that_contradicts_the_analyzer(analyzer):
     ],
 )
 def test_identities(identity, dialect):
-    assert recognise(identity) == dialect
+    assert recognise(identity, dialects.DIALECTS) == dialect
 
 
 def test_nothing_listens():
