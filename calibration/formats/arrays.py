@@ -1,14 +1,30 @@
 """Probes in an .npz or a .mat file."""
 
+import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hil.calibration.formats.options import COLUMN_OPTIONS, PORT_OPTIONS, TABLE_OPTIONS, FileOptions
+from hil.calibration.formats.conditions import arranged, changes_channel, conditions_table, selected
+from hil.calibration.formats.options import (
+    PORT_OPTIONS,
+    READING_OPTIONS,
+    TABLE_OPTIONS,
+    FileOptions,
+)
 from hil.calibration.formats.recording import Recording, amplitudes
-from hil.calibration.formats.variables import Arrays, listed, read_variables
+from hil.calibration.formats.structs import read_structs
+from hil.calibration.formats.variables import (
+    Arrays,
+    listed,
+    read_fields,
+    read_variables,
+    variable_names,
+)
 from hil.common.errors import InputError
+from hil.common.headings import column_name
 from hil.common.limits import MAX_CODES, MAX_VALUES
 
 _LIMITS = {
@@ -24,10 +40,45 @@ _LIMITS = {
 
 
 def read_arrays(path: Path, options: FileOptions) -> Recording:
+    """The probes in plain arrays or in MATLAB structs, with the angles that stand beside them."""
+    options.refuse(TABLE_OPTIONS + PORT_OPTIONS, path, "it holds arrays, not a table or ports")
+    names = variable_names(path)
+    plain = {name.lower() for name in names}
+    named = any(getattr(options, option) for option in READING_OPTIONS)
+    if path.suffix.lower() != ".mat" or (
+        "codes" in plain and plain & {"response", "power_dbm"} and not named
+    ):
+        options.refuse(READING_OPTIONS, path, "its arrays have fixed names and units")
+        recording = _plain_arrays(path, options)
+        others = [name for name in names if name.lower() not in _LIMITS]
+        fields = read_fields(path, [name for name in others if changes_channel(_words(name))])
+    else:
+        fields = read_fields(path, names)
+        recording, options = read_structs(path, fields, options)
+    probes = len(recording.codes)
+    conditions = {
+        name: array
+        for name, array in fields.items()
+        if array.shape[:1] == (probes,)
+        and array.size <= 3 * probes  # a number, or a point in space
+        and changes_channel(_words(name))
+        and name not in recording.account.columns
+    }
+    table = conditions_table(path, conditions, probes)
+    table = replace(table, columns=[_words(name) for name in conditions])
+    if options.where:
+        kept = np.flatnonzero(selected(table, options, recording.account))
+        recording, table = recording.rows(kept), table.take(kept)
+    return arranged(recording, table, table.columns, options)
+
+
+def _words(name: str) -> str:
+    """A variable's name as that of a column: `setup.rxAngle` gives `rx_angle`."""
+    return column_name(re.sub("(?<=[a-z])(?=[A-Z][a-z])", "_", name.rpartition(".")[2]))
+
+
+def _plain_arrays(path: Path, options: FileOptions) -> Recording:
     """The variables `codes` and `response` (or `power_dbm`), and the nominal values."""
-    options.refuse(
-        COLUMN_OPTIONS + TABLE_OPTIONS + PORT_OPTIONS, path, "it holds arrays, not columns or ports"
-    )
     from_matlab = path.suffix.lower() == ".mat"
     arrays = _filled(path, read_variables(path, _LIMITS, _choose))
     name = "response" if "response" in arrays else "power_dbm"

@@ -115,9 +115,9 @@ def _is_angle(name: str) -> bool:
 
 
 def _column(table: Table, typed: str, option: str) -> str:
-    found = columns_called(table.columns, typed) or columns_called(
-        table.columns, split_unit(typed)[0]
-    )
+    found = [name for name in table.columns if table.heading(name) == typed]
+    for name in (typed, split_unit(typed)[0]):
+        found = found or columns_called(table.columns, name)
     if not found and re.fullmatch(FREQUENCY, split_unit(typed)[0]):
         found = columns_named(table.columns, [FREQUENCY])
     if len(found) != 1:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from hil.calibration.formats import folders, headerless, wide
-from hil.calibration.formats.conditions import arranged, selected
+from hil.calibration.formats.conditions import LOG, arranged, selected
 from hil.calibration.formats.exported import INDEX_NAME
 from hil.calibration.formats.options import PORT_OPTIONS, FileOptions
 from hil.calibration.formats.readings import columns_called, read_readings, reading_columns
@@ -50,6 +50,7 @@ class _Reader:
         self.options, self.index, self.account = options, index, Account()
         self.cells = math.prod(options.shape) if options.shape else None
         self.bits = stated_bits(options)
+        self._cut_lines: dict[Path, int] = {}
         self.codebook: Codebook | None = None
         if options.codebook is not None:
             path = Path(options.codebook).expanduser()
@@ -98,10 +99,9 @@ class _Reader:
             raise InputError(f"{path}: {', '.join(table.headings)} do not include {_EXPECTED}")
         read = [names[0] for names in self._readings(table.columns).values()]
         if len(table) > 1 and (table.is_cut or not all(table.text(name)[-1] for name in read)):
-            self.account.rows.append(
-                f"line {table.lines[-1]:,} of {path.name} is cut short, and was left out"
-            )
-            return table.take(slice(-1))
+            return self._without_last_row(table)
+        if self.index and table.open_ended and table.columns[-1] in self._numeric(table):
+            table.numbers(table.columns[-1])  # once logs are joined, a cut number cannot be seen
         return table
 
     def recording(self, table: Table) -> Recording:
@@ -111,6 +111,12 @@ class _Reader:
         if "file" in readings:
             table = folders.with_folders(table, readings["file"][0])
         table = table.take(selected(table, options, account))
+        joined = table.path.is_dir() and LOG in table.columns
+        kept = {table.path / name for name in set(table.text(LOG))} if joined else {table.path}
+        for path in sorted(kept & set(self._cut_lines)):
+            account.rows.append(
+                f"line {self._cut_lines[path]:,} of {path.name} is cut short, and was left out"
+            )
         patterns = self._patterns(table)
         codes = self._codes(table, patterns)
         nominal = {} if self.bits is None else {"bits": self.bits}
@@ -131,6 +137,10 @@ class _Reader:
         return arranged(recording, table, others, options)
 
     def _readings(self, names: Sequence[str]) -> dict[str, list[str]]:
+        ignored = {
+            name for typed in self.options.ignore or () for name in columns_called(names, typed)
+        }
+        names = [name for name in names if name not in ignored]
         return reading_columns(names, self.options, index=self.index)
 
     def _candidates(self, names: Sequence[str]) -> list[str]:
@@ -144,12 +154,16 @@ class _Reader:
         cells = not self.options.pattern_column and cell_columns(names)
         return bool((self._candidates(names) or cells) and self._readings(names))
 
+    def _numeric(self, table: Table) -> list[str]:
+        parts = self._readings(table.columns)
+        return [names[0] for part, names in parts.items() if part not in ("file", "complex")]
+
+    def _without_last_row(self, table: Table) -> Table:
+        self._cut_lines[table.path] = int(table.lines[-1])
+        return table.take(slice(-1))
+
     def _lengthened(self, table: Table) -> Table:
-        if table.is_cut:
-            self.account.rows.append(f"line {table.lines[-1]:,} is cut short, and was left out")
-            table = table.take(slice(-1))
-        long = wide.lengthened(table)
-        self.account.rows.append(f"it has a column for each {long.columns[-2]}")
+        long = wide.lengthened(self._without_last_row(table) if table.is_cut else table)
         names = self._candidates(long.columns)
         if not names or not (self.codebook or self._holds_codes(long, names[0])):
             raise InputError(

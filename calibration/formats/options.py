@@ -15,8 +15,11 @@ from hil.common.settings import Settings
 
 Shape = tuple[int, int, int]  # layers, rows, cols
 PORT_OPTIONS = ("tx_ports", "rx_ports")
-COLUMN_OPTIONS = ("pattern_column", "power_column", "phase_column", "re_column", "im_column")
-TABLE_OPTIONS = ("columns", "codebook", "file_column", "power_unit")
+READING_OPTIONS = (
+    *("pattern_column", "power_column", "power_unit"),
+    *("phase_column", "re_column", "im_column"),
+)
+TABLE_OPTIONS = ("columns", "codebook", "file_column")
 _POWER_UNITS = "dBm dBW dB dBFS dBmV dBuV W mW uW nW pW lin"
 
 

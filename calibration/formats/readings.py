@@ -101,7 +101,10 @@ def read_readings(table: Table, columns: dict[str, list[str]], options: FileOpti
         account.columns[table.heading(column["complex"])] = "the complex response"
         return Readings(_complex(table, column["complex"]), "known", account)
     values = _magnitudes(table, column["power"], options, account)
-    if "phase" not in column or options.phase == "power":
+    if "phase" not in column:
+        return Readings(values, "power", account)
+    if options.phase == "power":
+        account.columns[table.heading(column["phase"])] = "ignored, as asked"
         return Readings(values, "power", account)
     phase_deg = _phase_deg(table, column["phase"], account)
     return Readings(values * np.exp(1j * np.deg2rad(phase_deg)), "known", account)

@@ -3,8 +3,11 @@
 import json
 import math
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -66,12 +69,17 @@ class Codebook:
 
     def find(self, key: str | int) -> int | None:
         """The index of the pattern with this ID, or else of the only one with this name."""
-        for labels in (self.ids or map(str, range(len(self))), self.names or ()):
-            wanted = _comparable(str(key))
-            found = [index for index, label in enumerate(labels) if _comparable(label) == wanted]
-            if len(found) == 1:
-                return found[0]
-        return None
+        return self._indices.get(_comparable(str(key)))
+
+    @cached_property
+    def _indices(self) -> dict[float | str, int]:
+        names = [_comparable(name) for name in self.names or ()]
+        uses = Counter(names)
+        ids = map(_comparable, self.ids or map(str, range(len(self))))
+        by_name = {
+            name: index for index, name in enumerate(names) if name != "" and uses[name] == 1
+        }
+        return by_name | {key: index for index, key in enumerate(ids)}
 
 
 def read_codebook(path: str | Path, spec: SurfaceSpec) -> Codebook:
@@ -134,9 +142,15 @@ def degrees(table: Table, column: str) -> np.ndarray:
     return np.rad2deg(table.numbers(column)) if unit == "rad" else table.numbers(column)
 
 
+def _label(text: str) -> str:
+    """Without the apostrophe or the `.0` that spreadsheets and scripts add."""
+    text = " ".join(unicodedata.normalize("NFC", text).split())
+    return text[1:] if text.startswith("'") else re.sub(r"^(\d+)\.0$", r"\1", text)
+
+
 def _comparable(label: str) -> float | str:
     number = number_in(label)
-    return number if math.isfinite(number) else " ".join(label.casefold().split())
+    return number if math.isfinite(number) else _label(label).casefold()
 
 
 def _table(path: Path) -> Table:
@@ -237,7 +251,7 @@ def _described(table: Table, patterns: list[str], codes: np.ndarray) -> Codebook
         return found[0] if found else None
 
     def labels(column: str | None) -> tuple[str, ...] | None:
-        return tuple(text.removeprefix("'") for text in table.text(column)) if column else None
+        return tuple(map(_label, table.text(column))) if column else None
 
     def angles(column: str | None) -> np.ndarray | None:
         if column is None:

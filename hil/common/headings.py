@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 
 _SPELLINGS = {
     "deg": "° º degs degree degrees",
@@ -23,6 +24,7 @@ _JOINED = re.compile(r"(.{3,}?)(dbm|dbw|db|deg|rad|[kmg]?hz)")  # as in powerdBm
 HERTZ = {"hz": 1.0, "khz": 1e3, "mhz": 1e6, "ghz": 1e9, "thz": 1e12}
 
 
+@lru_cache(maxsize=4096)
 def column_name(text: str) -> str:
     """A heading without its letter case and punctuation: `Power (dBm)` gives `power_dbm`."""
     lower = unicodedata.normalize("NFKC", text).lower()
@@ -34,6 +36,7 @@ def unit_in(text: str) -> str:
     return _UNITS.get(text.strip("()[] ")) or _UNITS.get(column_name(text), "")
 
 
+@lru_cache(maxsize=4096)
 def split_unit(heading: str) -> tuple[str, str]:
     """A heading's quantity and unit: `Freq (GHz)` gives `("freq", "ghz")`. The unit may be ""."""
     name = column_name(heading)

@@ -24,7 +24,7 @@ _SPACING = re.compile(r"""^=|[\s_'"]""")  # also the quotes that keep a spreadsh
 _SCIENTIFIC = re.compile(r"[0-9]+([.,][0-9]*(e[+-]?[0-9]+)?|e[+-][0-9]+)")
 _BINARY = re.compile("0b[01]+")
 _LIST = re.compile(r"[\[({].*|[^,;]*([,;][^,;]*){2,}", re.DOTALL)
-_CELL_COLUMN = re.compile(r"(|[a-z_]*?[a-z])_?(\d+)(?:_?[a-z]*_?(?<!\d)(\d+))?")
+_CELL_COLUMN = re.compile(r"(|[a-z_]*?[a-z])_?(\d{1,6})(?:_?[a-z]*_?(?<!\d)(\d{1,6}))?")
 _MIN_CELL_COLUMNS = 4
 _KEEP_TEXT = "go back to the original log, and import this column as text or write 0x before it"
 _DIGITS = bytes.maketrans(b"0123456789abcdef", bytes(range(16)))

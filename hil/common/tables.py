@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -24,7 +25,7 @@ MAX_COLUMNS = 2**16
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 TABLES = (".csv", ".tsv", ".txt", ".log", ".dat", *WORKBOOKS)
 
-_ENCODINGS = "ascii utf_8 utf_16 utf_32 cp1252 cp1250 cp1251 gb18030 cp932 cp949 cp950"
+_ENCODINGS = "ascii utf_8 utf_16 utf_32 cp1252 cp1250 cp1251 gb18030 cp949"
 _SEPARATORS = "\t;|,"
 _HEADER_WITHIN_LINES = 100
 # "#0xF0" and "!0xF0" are patterns, and "#N/A" is a spreadsheet's error.
@@ -34,6 +35,10 @@ _COMMENT = re.compile(
 _QUOTED_OR_LIST = re.compile(r'(?<![^\n\t;|, ])(?:"(?:[^"]|"")*"|(\[[][\d ,;.]*\]))')
 _DATUM = re.compile(r"\W*(\d[\d.,]*(e[+-]?\d+)?|(0x)?[\da-f]{4,}|0x[\da-f]+|\[.*\d.*\])\W*", re.I)
 _WITH_UNIT = re.compile(r"(.*[\d.])\s*([^\d\s.,]+)")
+_GROUPED = {
+    mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+((?![{mark}])[.,]\d*)?")
+    for mark in ",. '"
+}
 _SUMMARY = ("total", "totals", "sum", "mean", "average")
 _NOT_TEXT = re.compile(r"[=+@'-]|[\d.,][\d\s.,:/%e+-]*$|(true|false)$", re.IGNORECASE)
 
@@ -103,7 +108,7 @@ class Table:
             values = np.array(cells, float)
         except ValueError:
             self.unit(column)
-            cells = [_without_unit(cell)[0] for cell in cells]
+            cells = _without_thousands([_without_unit(cell)[0] for cell in cells])
             self._require_one_decimal_mark(column, cells)
             values = np.array([number_in(cell) for cell in cells])
         if not (finite := np.isfinite(values)).all():
@@ -136,8 +141,9 @@ class Table:
 
 def number_in(text: str) -> float:
     """The number that `text` spells, with either decimal mark and perhaps a unit, or else NaN."""
+    (digits,) = _without_thousands([_without_unit(text)[0]])
     try:
-        return float(_without_unit(text)[0].replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+        return float(digits.replace(",", "."))
     except ValueError:
         return math.nan
 
@@ -249,7 +255,7 @@ def _sheets(path: Path) -> dict[str, str]:
             for about in workbook.sheets_metadata:
                 if about.visible != calamine.SheetVisibleEnum.Visible:
                     continue
-                sheet = workbook.get_sheet_by_name(about.name)
+                sheet = workbook.get_sheet_by_name(about.name, load_merged_cells=False)
                 require_within(path, "fields", [n + 1 for n in sheet.end or ()], MAX_FIELDS)
                 text = io.StringIO()
                 csv.writer(text, delimiter="\t", lineterminator="\n").writerows(
@@ -305,7 +311,10 @@ def _header_line(lines: list[str], is_header: IsHeader, separators: str) -> tupl
     ]
     for index, separator in delimited + plain:
         names = [column_name(text) for text in _fields(_uncommented(lines[index]), separator)]
-        if names and is_header(names):
+        if not (names and is_header(names)):
+            continue
+        below = (line for line in lines[index:] if line.strip() and not _COMMENT.match(line))
+        if len(_fields(next(below, ""), separator)) == len(names):  # its own, unless a comment
             return index, separator
     return None
 
@@ -432,9 +441,22 @@ def _without_summary(table: Table) -> Table:
 
 
 def _without_unit(cell: str) -> tuple[str, str]:
+    if not cell.isascii():
+        cell = unicodedata.normalize("NFKC", cell.replace("º", "°")).replace("\N{MINUS SIGN}", "-")
     if (found := _WITH_UNIT.fullmatch(cell)) and (unit := unit_in(found[2])):
         return found[1], unit
     return cell, ""
+
+
+def _without_thousands(cells: list[str]) -> list[str]:
+    """Without a thousands separator that some cell shows beyond doubt, as 1,024.5 does."""
+    for mark, number in _GROUPED.items():
+        grouped = [cell for cell in cells if mark in cell]
+        if grouped and all(map(number.fullmatch, grouped)):
+            sure = (cell.count(mark) > 1 or {",", "."} <= set(cell) for cell in grouped)
+            if mark in " '" or any(sure):
+                return [cell.replace(mark, "") for cell in cells]
+    return cells
 
 
 def _may_be_thousands(cells: list[str]) -> bool:

@@ -20,7 +20,7 @@ _BATCH_BYTES = 10_000 * _RECORD_BYTES
 
 def load_cifar(root: Path | None) -> list[np.ndarray]:
     """Training images `[n, 3, 32, 32]` and labels, then those for testing."""
-    source = _find(root / NAME) if root else download(NAME, URL, MD5)
+    source = _find(root) if root else download(NAME, URL, MD5)
     try:
         contents = _unpacked(source) if source.is_dir() else _packed(source)
     except (OSError, EOFError, zlib.error, tarfile.TarError) as error:
@@ -38,8 +38,9 @@ def load_cifar(root: Path | None) -> list[np.ndarray]:
     return arrays
 
 
-def _find(folder: Path) -> Path:
-    for place in (folder, folder / "cifar-10-batches-bin"):
+def _find(root: Path) -> Path:
+    folder = root / NAME
+    for place in (folder, folder / "cifar-10-batches-bin", root / "cifar-10-batches-bin"):
         if any((place / name).is_file() for name in BATCHES):
             return place
     if (folder / ARCHIVE).is_file():

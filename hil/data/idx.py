@@ -17,6 +17,7 @@ FILES = (
     "t10k-images-idx3-ubyte",
     "t10k-labels-idx1-ubyte",
 )
+_TORCHVISION = {"mnist": "MNIST", "fashion-mnist": "FashionMNIST", "kuzushiji-mnist": "KMNIST"}
 
 
 @dataclass(frozen=True)
@@ -76,16 +77,35 @@ def read_idx(path: Path) -> np.ndarray:
 
 
 def load_idx(name: str, root: Path | None) -> list[np.ndarray]:
-    """The four arrays, from `root/name` or, with no `root`, from the user's download cache."""
-    arrays = [read_idx(_find(root / name, stem) if root else _fetch(name, stem)) for stem in FILES]
+    """The four arrays, from the data folder `root` or, with none, from the download cache."""
+    folder = root and _folder(root, name)
+    arrays = [read_idx(_find(folder, stem) if folder else _fetch(name, stem)) for stem in FILES]
     for images, labels in (arrays[:2], arrays[2:]):
         if labels.shape != images.shape[:1]:
             raise InputError(f"{name}: {len(images)} images have {labels.size} labels")
     return arrays
 
 
+def _folder(root: Path, name: str) -> Path:
+    """`root/name`, or torchvision's `MNIST/raw`, where `root` may also be one of those two."""
+    spellings = (name, _TORCHVISION[name].lower())
+    own = [path for path in sorted(root.glob("*")) if path.name.lower() in spellings]
+    # The sets' files have the same names, so only a folder's name can tell which set it holds.
+    whole = root.absolute()
+    if (whole.parent if whole.name == "raw" else whole).name.lower() in spellings:
+        own.append(root)
+    for folder in (place for path in own for place in (path, path / "raw")):
+        if any((folder / file).is_file() for file in _spellings(FILES[0])):
+            return folder
+    return root / name
+
+
+def _spellings(stem: str) -> tuple[str, ...]:
+    return f"{stem}.gz", stem, stem.replace("-idx", ".idx")
+
+
 def _find(folder: Path, stem: str) -> Path:
-    for name in (f"{stem}.gz", stem, stem.replace("-idx", ".idx")):
+    for name in _spellings(stem):
         if (folder / name).is_file():
             return folder / name
     raise InputError(

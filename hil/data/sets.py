@@ -16,12 +16,14 @@ from hil.common import plugins
 from hil.common.errors import InputError, unknown
 from hil.common.seeds import stream
 from hil.common.settings import PathText, Settings, naming
+from hil.common.tables import TABLES
 from hil.data import cifar
 from hil.data.datasets import read_datasets
 from hil.data.idx import load_idx
 from hil.data.images import read_images
 from hil.data.labelled import Labelled, prepared
 from hil.data.npz import read_npz
+from hil.data.rows import read_rows
 
 MAX_VALIDATION_SAMPLES = 10_000
 _CLASSES = {
@@ -182,15 +184,18 @@ def _built_in(name: str, root: Path | None) -> _Loaded:
 def _own(settings: DataSettings, root: Path | None) -> _Loaded:
     path = None if settings.name == settings.factory else _path(settings, root)
     source = settings.factory or str(path)
+    parts: list[Labelled] = []
     # Whatever a factory draws, such as a random split, must be the same at inference.
     with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
         torch.manual_seed(0)
         if settings.factory:
             given = plugins.call(settings.factory, *filter(None, [path]), **settings.options)
+        elif path and path.is_file() and path.suffix.lower() in TABLES:
+            parts = read_rows(path, classes=settings.targets != "values")  # its errors name it
         with naming(source):
             if settings.factory or path is None:
                 parts = read_datasets(given)
-            else:
+            elif not parts:
                 parts = read_images(path, settings.image_size) if path.is_dir() else read_npz(path)
             if settings.targets == "inputs":  # whatever the labels are, they are not used
                 parts = [Labelled(part.inputs, np.zeros(part.inputs.shape[:1])) for part in parts]

@@ -1,33 +1,23 @@
 """A user's own labelled features, and what a linear classifier makes of their pooled views."""
 
 import hashlib
-import re
-import unicodedata
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from hil.common.errors import InputError
-from hil.common.progress import log
 from hil.common.seeds import stream
 from hil.common.settings import naming
-from hil.common.tables import Table, read_table
 from hil.data.labelled import Labelled, prepared
 from hil.data.npz import read_npz
+from hil.data.rows import read_rows
 from hil.planning.accuracy import FeatureQuantiser, lookup_table
 from hil.planning.budget import Mode
 from hil.planning.mixture import Mixture
 from hil.planning.settings import MAX_FEATURES
 
 TABLE_VIEWS = 64  # more views are taken to gain nothing
-_LABELS = ("label", "labels", "class", "classes", "category", "target", "y")
-_NOT_FEATURES = re.compile(
-    r"|#|unnamed_0|no|nr|row|sample|time|timestamp|fold|split|(.*_)?(id|idx|index|file|filename|path)"
-)
-_NUMBER = re.compile(r"\W?[\d.,]*\d(\.|e[+-]?\d+)?(\s*(?<!\.)[a-z%°]+)?", re.IGNORECASE)
-_CHANCE_ROWS = 20  # from so many, no feature steps evenly, or follows the label, by chance
 _FEW_LEVELS = 8
 _ROUNDS = 20_000
 _VALUES_AT_ONCE = 2**21
@@ -47,11 +37,11 @@ class OwnFeatures:
         """From an .npz archive, or a table with a column of labels."""
         if not path.is_file():
             raise InputError(f"features must be a whole number or a file, and {path} is neither")
-        if path.suffix.lower() in (".npy", ".mat", ".pt", ".pkl", ".h5", ".xls", ".xlsx"):
-            raise InputError(f"{path}: save the features and their labels as .csv or .npz")
-        table = None if path.suffix.lower() == ".npz" else _read_rows(path)
+        if path.suffix.lower() in (".npy", ".mat", ".pt", ".pkl", ".h5"):
+            raise InputError(f"{path}: save the features and their labels as .csv, .xlsx or .npz")
+        parts = None if path.suffix.lower() == ".npz" else read_rows(path)
         with naming(str(path)):
-            return cls.of([table] if table else read_npz(path))
+            return cls.of(parts or read_npz(path))
 
     @classmethod
     def of(cls, parts: list[Labelled]) -> "OwnFeatures":
@@ -102,49 +92,3 @@ def _quantiser(values: np.ndarray, bits: int) -> FeatureQuantiser:
         for reach in _REACHES
     ]
     return min(tried, key=lambda one: float(np.mean(((one(values) - values) / deviation) ** 2)))
-
-
-def _read_rows(path: Path) -> Labelled:
-    def is_header(columns: Sequence[str]) -> bool:
-        return len(list(filter(None, columns))) > 1 and not set(columns).isdisjoint(_LABELS)
-
-    table = read_table(path, is_header, "a column named label or class, beside the features")
-    named = [name for name in _LABELS[:-1] if name in table.columns] or ["y"]
-    if len(named) > 1:
-        raise InputError(f"{path}: both {named[0]} and {named[1]} could hold the labels; drop one")
-    if named == ["y"] and {"x", "z"} <= set(table.columns):
-        raise InputError(f"{path}: y seems to be an axis; name the column of the classes `label`")
-    labels, found = _labels(table, named[0]), {}
-    for name in table.columns:
-        text = name in named or _NOT_FEATURES.fullmatch(name)
-        if not text and any(map(_NUMBER.fullmatch, table.text(name))):
-            found[name] = table.numbers(name)
-    found = {name: column for name, column in found.items() if not _gives_away(column, labels)}
-    if left_out := [name for name in table.columns if name not in (*found, *named)]:
-        log.warning("Left out the columns %s, which are not features", left_out)
-    if not 1 <= len(found) <= MAX_FEATURES:
-        raise InputError(f"{path}: needs 1 to {MAX_FEATURES:,} features, and has {len(found):,}")
-    return Labelled(np.stack(list(found.values()), axis=1), labels)
-
-
-def _labels(table: Table, column: str) -> np.ndarray:
-    names = [unicodedata.normalize("NFKC", name) for name in table.text(column)]
-    names = [" ".join(name.casefold().split()) for name in names]
-    if "" in names:
-        raise InputError(f"{table.place(names.index(''))}: the {column} is empty")
-    try:
-        return np.array([name.replace(",", ".") for name in names], float)
-    except ValueError:
-        return np.array(names)
-
-
-def _gives_away(column: np.ndarray, labels: np.ndarray) -> bool:
-    """Whether it counts the rows in even steps, which may be sorted by class, or is the label."""
-    if len(column) < _CHANCE_ROWS:
-        return False
-    steps = np.diff(column)
-    first, classes = np.unique(labels, return_index=True, return_inverse=True)[1:]
-    is_label = (
-        len(set(column[first])) == len(first) > 1 and (column == column[first][classes]).all()
-    )
-    return bool(is_label or (steps[0] and np.allclose(steps, steps[0], rtol=0.5, atol=0)))

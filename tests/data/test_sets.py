@@ -39,6 +39,16 @@ def test_a_folder_by_argument_or_environment(root, monkeypatch):
     assert len(load_task(DataSettings(name="mnist", test_samples=3)).test) == 3
 
 
+@pytest.mark.parametrize("inside", [".", "MNIST", "MNIST/raw"])
+def test_torchvisions_folder(root, inside):
+    (root / "mnist").rename(root / "raw")
+    (root / "MNIST").mkdir()
+    (root / "raw").rename(root / "MNIST" / "raw")
+    assert load_task(MNIST, root / inside).test.targets.tolist() == [3, 1, 4, 1]
+    with pytest.raises(InputError, match="there is no train-images"):  # the same file names
+        load_task(DataSettings(name="fashion-mnist"), root / inside)
+
+
 def test_unpacked_files(tmp_path):
     (tmp_path / "plain").write_bytes(encoded(IMAGES))
     assert np.array_equal(idx.read_idx(tmp_path / "plain"), IMAGES)

@@ -33,3 +33,11 @@ def read_text(folder, text, **options):
 def noise(*shape):
     rng = np.random.default_rng(1)
     return (rng.normal(size=shape) + 1j * rng.normal(size=shape)).astype(np.complex64)
+
+
+def dbm(measurements):
+    return 20 * np.log10(np.abs(measurements.response.ravel()))
+
+
+def hexes(measurements):
+    return ["0x" + as_hex(codes) for codes in measurements.codes["surface"]]

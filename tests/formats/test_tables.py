@@ -56,6 +56,22 @@ def test_a_table_past_the_limit_is_refused(tmp_path, monkeypatch):
         cells(tmp_path, "re,im\n0,1\n-0.1,0\n")
 
 
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ("-1,426.5", "2,000", "3"),
+        ("-1.426,5", "2.000", "3"),
+        ("-1\xa0426,5", "2 000", "3"),
+        ("\u22121426.5 Hz", "2e3Hz", "\uff13"),
+    ],
+)
+def test_numbers_as_people_write_them(tmp_path, cells):
+    rows = "".join(f"a;{cell}\n" for cell in cells)
+    (path := tmp_path / "t.csv").write_text(f"name;value\n{rows}Total;576.5\n", encoding="utf-8")
+    table = read_table(path, lambda names: "value" in names, "value")
+    assert table.numbers("value").tolist() == [-1426.5, 2000, 3]
+
+
 def test_text_stays_text_and_numbers_stay_numbers(tmp_path):
     risky = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1", "0012", "1E10", "3/4", "TRUE"]
     plain = ["0x0F", "16x16", 'Ünal, "left"\nrow']
