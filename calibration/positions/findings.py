@@ -65,6 +65,7 @@ def ambiguities(model: OverPositions, rivals: Sequence[Mount], pitch_known: bool
         found["the elevation's sign"] = "from rows that are numbered from the bottom"
     else:
         found["up"] = "from down, if the rows are numbered from the bottom"
+        found["each elevation"] = "from the other and the board's tilt, except roughly"
     if mount.moving == "surface":
         found["the transmitter"] = "from the receiver"
     found["each distance"] = "from the other, except roughly: their harmonic mean is sharper"

@@ -27,7 +27,7 @@ class TwinRoom:
 
     def __init__(self, folder: Path, loss_db: float) -> None:
         # By name, since a twin brings in torch and no other bench needs that.
-        self._twin = twin = pkgutil.resolve_name("calibration:load_twin")(folder)
+        self._twin = twin = pkgutil.resolve_name("hil.calibration:load_twin")(folder)
         twin.require_one_position()
         if twin.phase != "known":
             raise InputError(f"the twin in {folder} was fitted without phase, so it is no room")

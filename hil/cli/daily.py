@@ -98,6 +98,10 @@ def codebook(
     azimuth: Annotated[Text, typer.Option(metavar=_ANGLES, help="Degrees, as -60:60:4.")] = None,
     elevation: Annotated[Text, typer.Option(metavar=_ANGLES, help="Degrees. Default: 0.")] = None,
     surface: Surface = None,
+    twin: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Design on a twin over positions, in its log's angles."),
+    ] = None,
     settings: Set = None,
 ) -> Output:
     """Write a beam for each direction, from the geometry and the cell table. Opens no device."""
@@ -109,6 +113,7 @@ def codebook(
         0.0 if elevation is None else elevation,
         out=out,
         surface=surface,
+        twin=twin,
         overrides=parse_assignments(settings or ()),
     )
     entries = [beams.entry(index) for index in range(len(beams))]

@@ -1,12 +1,13 @@
 """Putting a pattern on the surface, and making a codebook of beams."""
 
 import itertools
+import math
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hil import config
+from hil import calibration, config
 from hil.bench import Bench
 from hil.common.codebooks import Codebook, write_codebook
 from hil.common.errors import DeviceError, InputError
@@ -102,6 +103,7 @@ def make_codebook(
     *,
     out: str | Path | None = None,
     surface: str | None = None,
+    twin: str | Path | None = None,
     overrides: config.Overrides | None = None,
 ) -> Codebook:
     """Work out a beam for each direction from the geometry and the cell table. It opens no device.
@@ -114,6 +116,8 @@ def make_codebook(
         elevation: The same. Every elevation gets every azimuth.
         out: A new `.csv` or `.json` file to write.
         surface: The surface that the codebook is for, if the bench has several.
+        twin: The folder of a twin over positions, to design on in place of the bench file's
+            geometry. The angles are then positions, in the numbers of that twin's log.
         overrides: Changes to the bench by dotted key.
 
     Returns:
@@ -133,12 +137,28 @@ def make_codebook(
     most = min(MAX_BEAMS, MAX_CODES // (spec.layers * spec.cells))
     if (beams := len(azimuths) * len(elevations)) > most:
         raise InputError(f"that is {beams:,} beams, and the limit is {most:,}; take longer steps")
-    steering = Steering(rig.layout, fixed_patterns(rig))
     up, across = np.array(list(itertools.product(elevations, azimuths))).T
-    codes = [steering.toward(*way)[name] for way in zip(across, up, strict=True)]
-    codebook = Codebook(np.array(codes), azimuth_deg=across, elevation_deg=up)
+    if twin is None:
+        steering = Steering(rig.layout, fixed_patterns(rig))
+        codes = np.array([steering.toward(*way)[name] for way in zip(across, up, strict=True)])
+        notes = steering.notes
+    else:
+        codes, notes = _designed(twin, rig, name, {"azimuth_deg": across, "elevation_deg": up}), []
+    codebook = Codebook(codes, azimuth_deg=across, elevation_deg=up)
     if out is not None:
         write_codebook(out, codebook, spec)
-    for note in steering.notes:
+    for note in notes:
         log.warning("%s", note)
     return codebook
+
+
+def _designed(folder: str | Path, rig: Bench, name: str, at: dict[str, np.ndarray]) -> np.ndarray:
+    twin = calibration.load_twin(folder)  # the first use of torch
+    fitted_hz, bench_hz = twin.layout.frequency_hz, rig.layout.frequency_hz
+    stated = "frequency_hz" not in twin.provenance.get("assumed", ())
+    if stated and not math.isclose(fitted_hz, bench_hz, rel_tol=1e-3):
+        raise InputError(f"the twin has frequency_hz {fitted_hz:g}, but the bench has {bench_hz:g}")
+    # An angle that never varied in the log, and is left at 0 here, stays as it was there.
+    asked = {axis: at[axis] for axis in at if axis in twin.model.axes or at[axis].any()}
+    stored = fixed_patterns(rig).get(name)
+    return calibration.design_beams(twin, asked, surface=rig.layout.surfaces[name], among=stored)
