@@ -26,7 +26,8 @@ _POLAR = (
     ["phase(deg|rad)?", "(s11|s21)_(deg|rad)", "angle"],
 )
 # Whole headings without their unit, best first.
-_STATE = ("code", "(cell_|diode_)?state(_?(id|index|no|number))?")
+_COUNTING = "(_?(id|index|no|nr|number|dec|decimal|word))?"
+_STATE = (rf"((?!dac)\w+_)?code{_COUNTING}", rf"(\w+_)?states?{_COUNTING}", r"(\w+_)?bits?")
 _WORD = "dac(_?(word|code|value|counts?|setting))?|word"
 _BIAS = r"(\w+_)?(bias|voltage|volts?)|v|v_?(b|bias|dc|ctrl)"
 _FREQUENCY = "f|freq|frequency"
@@ -136,7 +137,8 @@ def _frequencies(table: Table, names: list[str]) -> tuple[np.ndarray | None, np.
 
 def _numbers(table: Table, names: list[str]) -> np.ndarray | None:
     """Each row's code, if a column names the states."""
-    name = _only(table, _named(names, _STATE[0]) or _named(names, _STATE[1]))
+    named = ([n for n in _named(names, form) if len(set(table.text(n))) > 1] for form in _STATE)
+    name = _only(table, next(filter(None, named), []))
     if name is None:
         return None
     texts = [text.lower().removeprefix("'") for text in table.text(name)]

@@ -7,6 +7,7 @@ import numpy as np
 from hil.doctor.devices import with_overrun_advice
 from hil.doctor.findings import Finding, ratio_db
 from hil.doctor.meter import Meter, power, waiting
+from hil.drivers.surfaces.stores import HasFixedPatterns
 from hil.link.reading import FrameError
 from hil.sounding.probes import NO_EFFECT
 
@@ -22,7 +23,8 @@ _SHORTEST_S, _LONGEST_S = 0.0005, 2.0
 def effects(meter: Meter, name: str, wait_s: float) -> Iterator[Finding]:
     """For each layer: the change after a new pattern, over that after the same wait without one."""
     layers = meter.bench.layout.surfaces[name].layers
-    for layer in range(layers):
+    whole = layers == 1 or isinstance(meter.bench.surfaces[name], HasFixedPatterns)
+    for layer in [slice(None)] if whole else range(layers):  # a fixed pattern cannot be mixed
         moved, still, level = _changes(meter, name, layer, wait_s, _TRIALS)
         stirring = ratio_db(moved, level) > _STIRRING_DB
         if ratio_db(moved, still) < _MOVES_WELL_DB and stirring and wait_s < _SLOW_S:
@@ -32,7 +34,7 @@ def effects(meter: Meter, name: str, wait_s: float) -> Iterator[Finding]:
         effect_db = ratio_db(moved, still)
         finding = Finding(
             "effect",
-            meter.about(f"{name} layer {layer}" if layers > 1 else name),
+            meter.about(name if whole else f"{name} layer {layer}"),
             f"a new pattern changes the channel {effect_db:.1f} dB more than waiting does",
             {"effect_db": effect_db, "change_db": ratio_db(moved, level)},
         )
@@ -73,7 +75,7 @@ def settling(meter: Meter, name: str) -> Finding:
 
 
 def _changes(
-    meter: Meter, name: str, layer: int, wait_s: float, trials: int
+    meter: Meter, name: str, layer: int | slice, wait_s: float, trials: int
 ) -> tuple[float, float, float]:
     """The power of the change with a write, of that without, and of the response."""
     bench, state, readings = meter.bench, dict(meter.reference), []
