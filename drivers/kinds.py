@@ -14,6 +14,7 @@ from hil.common.geometry import SurfaceSpec
 from hil.common.seeds import stream
 from hil.common.settings import Settings
 from hil.drivers import contracts, specs
+from hil.drivers.surfaces.stores import showable_patterns
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Kind:
 
 
 def _use_surface(surface: contracts.Surface, _: float) -> None:
-    surface.write(surface.spec.random_codes(1, stream(0, "use"))[0])
+    surface.write(showable_patterns(surface, 1, stream(0, "use"))[0])
 
 
 def _use_radio(radio: contracts.Radio, _: float) -> None:

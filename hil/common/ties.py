@@ -65,4 +65,4 @@ def described(tied: Ties) -> str:
     """How the cells are tied, to follow the word "tied" in a message."""
     if isinstance(tied, str):
         return f"by {tied}"
-    return f"in blocks of {tied[0]} x {tied[1]}" if np.ndim(tied or 0) == 1 else "in groups"
+    return f"in blocks of {tied[0]} x {tied[1]}" if tied and np.ndim(tied) == 1 else "in groups"

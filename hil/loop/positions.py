@@ -73,7 +73,9 @@ def _geometry(fitted: dict[str, Any]) -> Rows:
         ("leakage", f"{fitted['leakage_db']:.1f} dB, in the log's unit"),
     ]
     if fitted["floor_db"] is not None:
-        rows.append(("floor of noise and misfit", f"{fitted['floor_db']:.1f} dB, in the log's unit"))
+        rows.append(
+            ("floor of noise and misfit", f"{fitted['floor_db']:.1f} dB, in the log's unit")
+        )
     return rows
 
 

@@ -13,6 +13,7 @@ from hil.common.geometry import SurfaceSpec
 from hil.common.layout import Layout
 from hil.sim_backends.effects import SurfaceEffects
 from hil.sim_backends.metasurface import Metasurface
+from hil.sim_backends.room import true_cells
 
 FILES = Path(__file__).with_name("files")
 BENCH = Path(__file__).with_name("tied-bench.toml")
@@ -69,7 +70,6 @@ def test_other_spellings_give_the_same_table(saved, text):
     assert np.allclose(read_cell_table(saved(text), 5.5e9), [1, 0.1j])
 
 
-@pytest.mark.filterwarnings("ignore:The default load_merged_cells")
 def test_a_workbook_gives_its_values(tmp_path):
     book = openpyxl.Workbook()
     heading = ["State", "Freq (GHz)", "Magnitude (dB)", "Phase (°)"]
@@ -181,3 +181,17 @@ def test_a_bench_takes_the_table_at_its_frequency_and_its_room_the_whole_band():
     assert np.allclose(high / low, polar(0, -10))
     with pytest.raises(InputError, match=r"5\.4 to 5\.6 GHz"):
         Bench(BENCH, keys | {"bench.frequency_hz": 5.8e9})
+
+
+def test_the_simulators_true_table_is_matched_by_dac_word(saved, tmp_path):
+    (true := tmp_path / "true.csv").write_text("dac,re,im\n0,1,0\n400,2,0\n900,3,0\n", "utf-8")
+    nominal = saved("dac,re,im\n900,1,0\n0,0,1\n")
+    keys = {
+        "surfaces.ris.cell_table": str(nominal),
+        "simulation.surface.true_cell_table": str(true),
+    }
+    board = Bench(BENCH, keys).surfaces["ris"]
+    assert true_cells(board.spec, board.world.effects, board.world.context).at(None).tolist() == [
+        3,
+        1,
+    ]
