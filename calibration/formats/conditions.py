@@ -83,7 +83,7 @@ def arranged(
         if (column := _column(table, typed, "--ignore")) not in others:
             raise InputError(f"{table.path}: {typed} cannot be ignored, since it is read")
         notes[table.heading(column)] = "ignored, as asked"
-    others = [name for name in dict.fromkeys(others) if name and table.heading(name) not in notes]
+    others = [name for name in others if table.heading(name) not in notes]
     at = _positions(table, others, options, recording.account) if options.moving else {}
     frequencies_hz = None
     if recording.frequencies_hz is None and recording.response.shape[1] == 1:
@@ -268,7 +268,7 @@ def _harmless(
     options: FileOptions,
 ) -> str:
     """How a column that is not read was understood. It is refused if it changes the channel."""
-    heading, texts = table.heading(name), list(table.rows[:, table.columns.index(name)])
+    heading, texts = table.heading(name), table.text(name)
     values = _distinct(texts)
     if len(values) < 2:
         return f"always {values[0][:60]}" if values else "empty"

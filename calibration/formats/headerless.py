@@ -77,7 +77,11 @@ def _is_clock(texts: list[str]) -> bool:
 
 def _example(names: list[str], numbered: bool) -> list[str]:
     """A likely naming, for the user to check."""
-    names = list(names)
+    last_power = max((index for index, name in enumerate(names) if name == "power"), default=0)
+    names = [
+        "numbers" if name == "power" and index < last_power else name
+        for index, name in enumerate(names)
+    ]
     unclear = [index for index, name in enumerate(names) if name in ("numbers", "codes")]
     if "power" not in names and unclear:
         names[unclear.pop()] = "power"

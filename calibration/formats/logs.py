@@ -131,7 +131,8 @@ class _Reader:
         for number, name in enumerate(options.columns or (), 1):
             if name in ("", "-", "_"):
                 account.columns[f"column_{number}"] = "ignored, as asked"
-        read = {*patterns, *(names[0] for names in readings.values())}
+        table = _with_distinct_names(table)
+        read = {*patterns, *(names[0] for part, names in readings.items() if part != "phase")}
         others = [name for name in table.columns if name not in read]
         recording = replace(recording, nominal=recording.nominal | nominal, account=account)
         return arranged(recording, table, others, options)
@@ -230,6 +231,15 @@ class _Reader:
             swept_hz = None
         found = Recording(table.path, codes, values, table.place, sweep.phase, swept_hz, nominal)
         return found, table
+
+
+def _with_distinct_names(table: Table) -> Table:
+    """A column with no heading, or with that of an earlier one, may still change the channel."""
+    headings, seen = [], {""}
+    for number, (heading, name) in enumerate(zip(table.headings, table.columns, strict=True), 1):
+        headings.append(f"{heading} column {number}".strip() if name in seen else heading)
+        seen.add(name)
+    return replace(table, headings=headings, columns=[*map(column_name, headings)])
 
 
 def _entries(table: Table, column: str, codebook: Codebook) -> tuple[np.ndarray, str]:

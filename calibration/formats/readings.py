@@ -101,6 +101,8 @@ def read_readings(table: Table, columns: dict[str, list[str]], options: FileOpti
         account.columns[table.heading(column["complex"])] = "the complex response"
         return Readings(_complex(table, column["complex"]), "known", account)
     values = _magnitudes(table, column["power"], options, account)
+    if "phase" in column and not options.phase_column and _is_text(table, column["phase"]):
+        del column["phase"]  # a phase of the experiment
     if "phase" not in column:
         return Readings(values, "power", account)
     if options.phase == "power":
@@ -108,6 +110,10 @@ def read_readings(table: Table, columns: dict[str, list[str]], options: FileOpti
         return Readings(values, "power", account)
     phase_deg = _phase_deg(table, column["phase"], account)
     return Readings(values * np.exp(1j * np.deg2rad(phase_deg)), "known", account)
+
+
+def _is_text(table: Table, column: str) -> bool:
+    return table.rows.dtype == object and not re.search(r"\d", "".join(table.text(column)))
 
 
 def _complex(table: Table, column: str) -> np.ndarray:

@@ -30,11 +30,13 @@ _SEPARATORS = "\t;|,"
 _HEADER_WITHIN_LINES = 100
 # "#0xF0" and "!0xF0" are patterns, and "#N/A" is a spreadsheet's error.
 _COMMENT = re.compile(
-    r"\s*(#[ #]|#[^\t;|,]*[g-wyz][^\t;|,]*$|#$|!(?!0[xX])|% |//|```|BEGIN \w+\s*$|END\s*$)"
+    r"\s*(#[ #]|#(?=[^\t;|,]*$).*[g-wyz]|#$|!(?!0[xX])|% |//|```|BEGIN \w+\s*$|END\s*$)"
 )
 _QUOTED_OR_LIST = re.compile(r'(?<![^\n\t;|, ])(?:"(?:[^"]|"")*"|(\[[][\d ,;.]*\]))')
-_DATUM = re.compile(r"\W*(\d[\d.,]*(e[+-]?\d+)?|(0x)?[\da-f]{4,}|0x[\da-f]+|\[.*\d.*\])\W*", re.I)
-_WITH_UNIT = re.compile(r"(.*[\d.])\s*([^\d\s.,]+)")
+_DATUM = re.compile(
+    r"\W{0,4}(\d[\d.,]*+(e[+-]?\d+)?|(0x)?[\da-f]{4,}|0x[\da-f]+|\[\D*\d.*\])\W{0,4}", re.I
+)
+_WITH_UNIT = re.compile(r"(.{0,40}[\d.])\s*([^\d\s.,]+)")
 _GROUPED = {
     mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+((?![{mark}])[.,]\d*)?")
     for mark in ",. '"

@@ -94,6 +94,12 @@ def test_a_column_that_changes_the_channel_is_refused_by_name(tmp_path, name):
     assert len(read_text(tmp_path, text, ignore=name)) == 3 * N
 
 
+def test_a_column_without_a_name_of_its_own_is_checked_too(tmp_path):
+    for header in ("phase,,pattern,power", "note,note,pattern,power"):
+        with pytest.raises(InputError, match="column 2 takes 3 values"):
+            read_text(tmp_path, f"{header}\n" + sweep("search,{angle},{hex},{dbm}"))
+
+
 def test_true_repeats_are_merged(tmp_path):
     levels = (LEVELS[0] + np.random.default_rng(0).normal(0, 1, (3, N))).round(1)
     text = "run,beam_angle_deg,pattern,power_dbm\n" + sweep("{angle},{n},{hex},{dbm}", levels)
