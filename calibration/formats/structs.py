@@ -39,7 +39,7 @@ def read_structs(path: Path, fields: Arrays, options: FileOptions) -> tuple[Reco
     """
     sets = _sets(fields, options)
     where = options.where or ()
-    wanted = [found[1].lower() for text in where if (found := _SET.fullmatch(text))]
+    wanted = [match[1].lower() for text in where if (match := _SET.fullmatch(text))]
     chosen = [name for name in sets if not wanted or name.lower() in wanted]
     if not sets:
         raise InputError(

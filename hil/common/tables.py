@@ -208,8 +208,8 @@ def read_table(
         raise InputError(f"{path}: found no header row with {expected}; {held}")
     if len(starts) > 1:
         raise InputError(f"{path}: the sheets {', '.join(starts)} each hold a table; keep one")
-    ((name, (start, separator)),) = starts.items()
-    table = _table(path, sheets[name], start, separator, has_header, columns)
+    (sheet,) = starts
+    table = _table(path, sheets[sheet], *starts[sheet], has_header, columns)
     if table.is_cut and not may_be_cut:
         raise _cut_short(table)
     return table
@@ -420,7 +420,7 @@ def _grid(
     if bare.count("\n") < text.count("\n"):  # some quoted fields hold line breaks
         inner = [[part for cell in row for part in cell.split("\n")[1:]] for row in rows]
         numbers[1:] += np.cumsum([len(parts) for parts in inner], dtype=int)[:-1]
-        for line, parts in zip(numbers, inner, strict=True):
+        for line, parts in zip(numbers.tolist(), inner, strict=True):
             if separator != " " and any(p.count(separator) >= max(width - 1, 1) for p in parts):
                 raise InputError(f"{path}, line {line}: a quote opens here, and swallows rows")
     return np.frompyfunc(str.strip, 1, 1)(rows), numbers
