@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.fault_rigs import LEASE_S
+from benchmarks.fault_rigs import LEASE_S, TOUR_DEG
 from hil.bench import Bench
 from hil.common.errors import MetahilError
 from hil.common.signals import Terminated
@@ -66,6 +66,8 @@ def _main(
         with ExitStack() as stack:
             bench = stack.enter_context(Bench(_served(document, stack) if on_nodes else document))
             (folder / OPENED).touch()
+            for position_deg in TOUR_DEG:
+                bench.move(dict.fromkeys(bench.positioners, position_deg))
             sound(bench, codes, folder / JOURNAL)
     except KeyboardInterrupt:
         ending["signal"] = "SIGINT"

@@ -4,6 +4,7 @@ import time
 
 import numpy as np
 
+from benchmarks.fault_rigs import TOUR_DEG
 from hil.bench import Bench
 from hil.common.seeds import stream
 from hil.emulate import Emulation
@@ -18,7 +19,11 @@ class Judge:
 
     def __init__(self, emulation: Emulation, seed: int) -> None:
         self._emulation = emulation
-        self._tones_hz = np.array(Bench(emulation.document).layout.tones_hz)
+        bench = Bench(emulation.document)
+        self._tones_hz, self._power_only = np.array(bench.layout.tones_hz), bool(bench.meter)
+        self._angles = {
+            (p.spec.moves, p.spec.axis): TOUR_DEG[-1] for p in bench.positioners.values()
+        }
         radio = emulation.world.transmitter
         self._leakage = 0 if radio is None else radio._leakage
         spec = emulation.devices["ris"].spec
@@ -61,7 +66,13 @@ class Judge:
         return on
 
     def _truth(self, codes: np.ndarray, age_s: float) -> np.ndarray:
-        """The response `[n, values]` between the instrument's ports."""
-        room = self._emulation.world.room
+        """The response `[n, values]` between the ports, with any table where it should be."""
+        world = self._emulation.world
+        room = world.room
+        if self._angles:
+            room.place(self._angles)
         responses = [room.response({"ris": one}, self._tones_hz, age_s) for one in codes]
-        return (np.array(responses) + self._leakage).reshape(len(codes), -1)
+        if self._angles:
+            room.place(world.angles)
+        truth = (np.array(responses) + self._leakage).reshape(len(codes), -1)
+        return np.abs(truth) if self._power_only else truth

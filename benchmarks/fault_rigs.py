@@ -10,8 +10,11 @@ from hil.bench.file import DEVICE_TABLES
 from hil.common.seeds import stream
 from hil.config import Document
 from hil.drivers.instruments.dialects import DIALECTS
+from hil.drivers.instruments.generator import GENERATOR_DIALECTS
+from hil.drivers.instruments.spectrum_dialects import SPECTRUM_DIALECTS
 
 LEASE_S = 1.0
+TOUR_DEG = (-20.0, 35.0, -5.0, 10.0, 20.0)  # a turntable visits these, and sounding follows
 _FAULTS_PER_RUN = 3
 # How often each kind is drawn, relative to the others.
 _KINDS = {"drop": 4, "late": 4, "split": 4, "garble": 4, "unplug": 4, "reboot": 4, "die": 1}
@@ -39,6 +42,16 @@ _TWO_TX = {"antennas.tx_m": [[0.5, -0.4, 0.0], [0.5, -0.1, 0.2]]}
 _GREETS = {"greeting": "ready\n", "boot_s": _BOOT_S}
 _READS = {"query": "?\n", "query_prefix": "=", "prefix": "S"}
 _NODE = {"driver": "remote", "lease_s": LEASE_S}
+# One magnitude must tell 24 patterns apart, so the meter is quiet and the drift is the default.
+_METER = {
+    "radios": {},
+    "link": {},
+    "meters.ear": {"driver": "sim"},
+    "simulation.meter": {"noise_db": 0.002, "floor_dbm": -150},
+    "simulation.room.drift_deg_per_min": 1,
+    "emulation.ris": _READS,
+}
+_GENERATOR = {**_METER, "sources.tone": {"driver": "sim"}, "emulation.tone": {"left_on": True}}
 
 
 @dataclass(frozen=True)
@@ -115,6 +128,26 @@ RIGS = {
         },
         {"ris": 56, "vna": 800, "senders": 160, "listeners": 220},
     ),
+    "spectrum": Rig(
+        "generator and spectrum analyzer, each in each dialect",
+        _GENERATOR,
+        {"ris": 72, "tone": 140, "ear": 300},
+    ),
+    "query": Rig(
+        "query meter, a transmitter that is not ours",
+        {**_METER, "emulation.ear.driver": "query"},
+        {"ris": 72, "ear": 38},
+    ),
+    "turntable": Rig(
+        "turntable, generator and query meter",
+        {
+            **_GENERATOR,
+            "emulation.ear.driver": "query",
+            "positioners.table": {"driver": "sim", "moves": "surface"},
+            "emulation.table.home": "HOME",
+        },
+        {"ris": 72, "tone": 140, "table": 17},
+    ),
     "remote": Rig(
         "two faulty nodes", {"emulation.ris": _NODE, "emulation.sdr": _NODE}, {"ris": 36, "sdr": 56}
     ),
@@ -137,6 +170,9 @@ def bench_of(rig: str, seed: int) -> Document:
     changes = {**RIGS[rig].changes, "simulation.seed": seed}
     if rig == "analyzer":
         changes["emulation.vna.dialect"] = str(stream(seed, "dialect").choice(list(DIALECTS)))
+    if rig == "spectrum":
+        for name, dialects in (("ear", SPECTRUM_DIALECTS), ("tone", GENERATOR_DIALECTS)):
+            changes[f"emulation.{name}.dialect"] = str(stream(seed, name).choice(list(dialects)))
     return Document(_BASE, rig, Path()).changed(changes)
 
 
@@ -147,6 +183,8 @@ def impatient(document: Document) -> Document:
         for name, table in document.tables.get(heading, {}).items():
             place = f"{heading}.{name}" + ".common" * (table["driver"] == "stack")
             changes[f"{place}.timeout_s"] = 4.0 if table["driver"] == "remote" else 0.25
+            if table["driver"] == "turntable":
+                changes[f"{place}.move_timeout_s"] = 1.0
             if table["driver"] in ("template", "stack"):
                 changes[f"{place}.boot_s"] = 0.25 * ("greeting" in table)
     return document.changed(changes)

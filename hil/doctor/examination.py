@@ -73,18 +73,21 @@ def _through(bench: Bench, instrument: Instrument) -> Iterator[Finding]:
     except FrameError as error:
         yield levels.no_signal(bench, instrument, error)
         return
-    moving = True
+    moving, unsteady = True, False
+    if instrument == "meter":
+        with waiting(bench, patient_s):
+            *_, repeats = found = list(power.levels(meter, floor_db))
+        yield from found
+        unsteady = repeats.status != "ok"
     for name in bench.surfaces:
         effects = list(surfaces.effects(meter, name, patient_s))
-        yield from effects
+        yield from map(power.with_noise_advice, effects) if unsteady else effects
         if all(finding.status == "failed" for finding in effects):
             moving = False
             continue
         yield (settled := surfaces.settling(meter, name))
         patient_s = max(patient_s, settled.values["settling_s"] or 0)
     with waiting(bench, patient_s):
-        if instrument == "meter":
-            yield from power.levels(meter, floor_db)
         yield from levels.levels(meter, moving)
         if instrument != "meter":
             yield from phase.coherence(meter)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -186,3 +187,11 @@ def levels(meter: Meter, floor_db: float | None) -> Iterator[Finding]:
         failed=scatter_db > _SCATTER_DB,
         warning=scatter_db > _SOME_SCATTER_DB,
     )
+
+
+def with_noise_advice(effect: Finding) -> Finding:
+    """A finding on a surface's effect, for a meter whose readings scatter."""
+    if effect.status == "ok":
+        return effect
+    first = "the meter's scatter may hide the surface's effect, so let it average for longer"
+    return replace(effect, advice=f"{first}. Otherwise, {effect.advice}")

@@ -73,10 +73,10 @@ def test_a_generator_that_stays_on_and_a_dead_surface():
         assert faults(diagnose(SMALL, changes)) == [("effect", "ris")]
 
 
-def test_a_noisy_meter_is_a_warning():
-    diagnosis = diagnose(bench_with({"simulation.meter.noise_db": 0.9}))
-    assert diagnosis.ok
+def test_a_noisy_meter_is_blamed_before_the_surface():
+    diagnosis = diagnose(bench_with({"simulation.meter.noise_db": 1}))
     assert only(diagnosis, "repeatability").status == "warning"
+    assert only(diagnosis, "effect").advice.startswith("the meter's scatter")
 
 
 @pytest.mark.parametrize(

@@ -75,10 +75,16 @@ def test_a_switch_that_falls_back_before_a_sweep_is_noticed(checked, monkeypatch
     assert outcome.failures == ([] if checked else ["wrong"])
 
 
-@pytest.mark.parametrize("rig", ["template-query", "analyzer", "served"])
+@pytest.mark.parametrize("rig", ["template-query", "analyzer", "spectrum", "served"])
 def test_a_run_that_is_only_stopped_survives(rig):
     outcome = faults.run(0, rig, {}, Signal("SIGTSTP", "ris", 16, stop_s=1.2))
     assert (outcome.stopped, outcome.survived, outcome.failures) == (True, True, []), outcome
+
+
+def test_the_judge_finds_a_generator_that_is_on_during_a_stop():
+    stop = Signal("SIGTSTP", "ear", 100, 0.1)
+    outcome = faults.run(0, "spectrum", {}, stop, sabotage.no_muting_before_a_stop)
+    assert outcome.failures == ["left_on"]
 
 
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGQUIT"])

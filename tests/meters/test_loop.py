@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+from sklearn.datasets import load_digits
 
 import hil
 from hil.calibration import load_twin
+from tests.diffractive import rig as diffractive
 from tests.meters.rig import FOREIGN, SMALL, patterns
 
 SURFACES_ALONE = SMALL.changed(FOREIGN | {"meters": {}})
@@ -38,6 +40,27 @@ def test_calibrate_verify_and_focus(tmp_path):
     assert power_db["over_the_air"] > power_db["scrambled"] + 5
     bench_use = focused["bench"]
     assert bench_use["estimated_time_s"] == pytest.approx(bench_use["time_s"], rel=0.5)
+    search = {"trainer": "greedy", "epochs": 0, "polish_sweeps": 0, "bench_steps": 60}
+    options = {"twin": run.path, "overrides": {"training": search}, "report": False}
+    searched = hil.run("focus", SMALL.changed(FOREIGN), out=tmp_path / "search", **options)
+    assert searched[searched["metric"]]["over_the_air"] > power_db["scrambled"] + 4
+
+
+def test_a_diffractive_network_reads_its_detectors_through_a_switch(tmp_path):
+    digits = load_digits(n_class=4)
+    np.savez(tmp_path / "four.npz", x=digits.images, y=digits.target)
+    overrides = diffractive.TRAINING | {
+        "radios": {},
+        "meters.ear": {"driver": "sim"},
+        "switches.mux": {"driver": "sim", "side": "rx", "ports": 4},
+        "data": {"name": "four.npz", "test_samples": 60},
+        "experiment.digital": False,
+        "training.epochs": 10,
+        "calibration": {"probes": 600, "model": "uncoupled"},
+    }
+    options = {"data_dir": tmp_path, "out": tmp_path / "run", "report": False}
+    run = hil.run("d2nn-bench", diffractive.BENCH, overrides=overrides, **options)
+    assert run["accuracy"]["over_the_air"] > 0.5  # chance is a quarter
 
 
 @pytest.mark.parametrize(
