@@ -259,6 +259,8 @@ def _allow(resource: Any, deadline_s: float) -> None:
 def _cause(error: Exception) -> str:
     if isinstance(error, ConnectionRefusedError):
         return "the connection was refused; check the port, and that the device's server is on"
+    if isinstance(error, ConnectionError):
+        return "the device closed the connection; check its cable and its supply"
     if is_timeout(error):
         return "no answer in time; check the cable and timeout_s, and that no other program has it"
     if isinstance(error, UnicodeDecodeError):

@@ -43,6 +43,7 @@ from .planning.planner import plan as plan
 from .planning.report import write_plan as write_plan
 from .runs.folder import Run as Run
 from .sounding.campaign import calibrate_bench as calibrate_bench
+from .sounding.levels import Levels as Levels
 from .sounding.probes import sound as sound
 from .studies.folder import Study as Study
 from .studies.sweep import sweep as sweep
