@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import torch
 from scipy.fft import next_fast_len
-from scipy.signal import fftconvolve
 from scipy.sparse.linalg import LinearOperator, svds
 from torch import Tensor
 from torch.autograd.function import once_differentiable
@@ -64,6 +63,8 @@ def passive_kernel(spec: SurfaceSpec, wavelength_m: float) -> Tensor:
 def _largest_gain(kernel: Tensor, spec: SurfaceSpec) -> float:
     if spec.cells <= DENSE_UP_TO_CELLS:
         return float(torch.linalg.matrix_norm(offset_matrix(kernel), 2))
+
+    from scipy.signal import fftconvolve  # it takes over a second to load
 
     def product(taps: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         return lambda field: fftconvolve(taps, field.reshape(spec.shape[1:]), "valid").ravel()

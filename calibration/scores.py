@@ -4,6 +4,7 @@ from typing import Any
 
 from pydantic import Field
 
+from hil.calibration.fitting.coverage import is_flat, unit_name
 from hil.calibration.fitting.scoring import magnitudes_only, nmse_db, varying_power
 from hil.calibration.fitting.significance import (
     SIGNIFICANCE_LEVEL,
@@ -18,7 +19,7 @@ from hil.common.units import decibels
 
 _NOISY_DB = -6.0
 _PROMISING_DB = -3.0
-_PROBES_A_CELL = 3
+_PROBES_A_CONTROL = 3
 
 
 class Scores(Settings):
@@ -54,17 +55,16 @@ class Scores(Settings):
 
 def refusal(scores: Scores, layout: Layout) -> str:
     """Why a twin with these scores is not usable, and what to do next."""
+    subject = "the best model" if scores.model == "mean" else f"the {scores.model} model"
     return (
-        f"no usable twin: the {scores.model} model does not beat the mean response by more than "
+        f"no usable twin: {subject} does not beat the mean response by more than "
         f"chance (its error is {scores.nmse_db:+.1f} dB on {scores.held_out} held-out patterns, "
         f"and the mean's is 0 dB). {_cause(scores, layout)}"
     )
 
 
 def _cause(scores: Scores, layout: Layout) -> str:
-    specs = layout.surfaces.values()
-    cells = sum(spec.layers * spec.cells for spec in specs)
-    chained = any(spec.layers > 1 for spec in specs) or len(layout.routes) < len(specs)
+    controls = layout.control_count
     if scores.positions and (scores.nmse_db or 0.0) >= _PROMISING_DB:
         return (
             "No geometry explains the sweep. Check --moving, the surface's shape, pitch and "
@@ -77,12 +77,12 @@ def _cause(scores: Scores, layout: Layout) -> str:
             "Repeats of one pattern differ almost as much as different patterns do: raise the "
             "signal, keep the room still, and check the surface with `metahil doctor`."
         )
-    if chained and all(name.startswith("affine") for name in scores.candidates):
+    if not is_flat(layout) and all(name.startswith("affine") for name in scores.candidates):
         return "An affine model cannot describe layers in series: fit again with the model `auto`."
-    if scores.probes < _PROBES_A_CELL * cells:
+    if scores.probes < _PROBES_A_CONTROL * controls:
         return (
-            f"{scores.probes:,} patterns are few for {cells:,} cells: take at least "
-            f"{_PROBES_A_CELL * cells:,}, and twice as many for power alone."
+            f"{scores.probes:,} patterns are few for {controls:,} {unit_name(layout)}: take at "
+            f"least {_PROBES_A_CONTROL * controls:,}, and twice as many for power alone."
         )
     return (
         "The readings do not follow the patterns: check that each reading belongs to its pattern, "

@@ -16,6 +16,7 @@ from hil.calibration import models
 from hil.calibration.measurements import Measurements, Phase
 from hil.calibration.scores import Scores, from_version_1, refusal, varying_share
 from hil.calibration.tensors import load_tensors, save_tensors
+from hil.calibration.uncertainty import Uncertainty
 from hil.common.errors import InputError, RunError
 from hil.common.layout import Codes, CodesLike, Layout
 from hil.common.stored import TWIN_FILE, latest
@@ -32,12 +33,14 @@ class Twin:
         scores: Its errors in dB, and the models that were tried.
         references: A few probes, taken again to anchor the twin at each opening.
         held_out: A few patterns that tuned nothing, to score it on a bench.
+        uncertainty: For a twin of magnitudes alone, its log and what `uncertainty_db` needs.
     """
 
     model: models.Model
     scores: Scores
     references: Measurements
     held_out: Codes | None = None
+    uncertainty: Uncertainty | None = None
 
     def __repr__(self) -> str:
         return f"<Twin: {'; '.join(f'{name} {text}' for name, text in self._facts().items())}>"
@@ -129,6 +132,28 @@ class Twin:
         """
         return self.model.predict_at(self.layout.checked(codes, batch=True), at)
 
+    def uncertainty_db(self, codes: CodesLike) -> np.ndarray:
+        """How far a reading may lie from the forecast of a twin that was fitted to power.
+
+        It grows for patterns that are unlike those in the log. About 95% of readings lie within
+        twice this of the forecast.
+
+        Args:
+            codes: Integers `[n, layers, rows, cols]`, as for `predict`.
+
+        Returns:
+            The standard deviation in dB, `[n, tones, rx, tx]`, the meter's noise included.
+
+        Raises:
+            InputError: The codes are not valid, or the twin stores no uncertainty.
+        """
+        if self.uncertainty is None:
+            raise InputError(
+                "this twin stores no uncertainty: only a fit to power alone at one position does. "
+                "If it is such a twin from version 0.2.0, fit its folder again"
+            )
+        return self.uncertainty.deviation_db(self.model, self.layout.checked(codes, batch=True))
+
     def on(self, bench: Layout) -> "Twin":
         """This twin under a bench's own names, or an error that says how the two differ.
 
@@ -162,6 +187,7 @@ class Twin:
             self.scores,
             replace(self.references, layout=own, codes=renamed(self.references.codes)),
             self.held_out and renamed(self.held_out),
+            self.uncertainty,
         )
 
     def save(self, folder: Path) -> None:
@@ -170,6 +196,8 @@ class Twin:
         tensors |= {f"codes/{name}": torch.tensor(c) for name, c in self.references.codes.items()}
         tensors |= {f"held_out/{n}": torch.tensor(c) for n, c in (self.held_out or {}).items()}
         tensors["references/response"] = torch.tensor(self.references.response)
+        if self.uncertainty:
+            tensors |= {f"uncertainty/{n}": t for n, t in self.uncertainty.tensors().items()}
         description = {
             "family": self.model.family,
             "options": self.model.options,
@@ -209,4 +237,5 @@ def load_twin(folder: str | Path, device: str = "cpu") -> Twin:
     else:
         scores = Scores(**stored["scores"])
     held_out = {name: codes.numpy() for name, codes in groups.get("held_out", {}).items()}
-    return Twin(model.to(device), scores, references, held_out or None)
+    uncertainty = Uncertainty.stored(groups["uncertainty"]) if "uncertainty" in groups else None
+    return Twin(model.to(device), scores, references, held_out or None, uncertainty)

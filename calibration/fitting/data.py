@@ -90,6 +90,11 @@ class Data:
         return values.var(0, correction=0).mean().sqrt()
 
 
+def clipped(errors: Tensor) -> Tensor:
+    """Error powers `[n]`, with each outlier counted at the threshold."""
+    return errors.minimum(OUTLIER_OVER_MEDIAN * errors.median())
+
+
 def robust_mean(errors: Tensor) -> Tensor:
-    """The mean of error powers `[n]`, with each outlier counted at the threshold."""
-    return errors.minimum(OUTLIER_OVER_MEDIAN * errors.median()).mean()
+    """The mean of error powers `[n]` that are `clipped`."""
+    return clipped(errors).mean()

@@ -11,10 +11,12 @@ from hil.calibration.fitting import scoring, significance
 from hil.calibration.fitting.coverage import MIN_PATTERNS, moving_axes, require_enough
 from hil.calibration.fitting.data import Part, outliers, parts, row_power
 from hil.calibration.fitting.recipes import BUILT_IN, ModelName, checked_model
-from hil.calibration.fitting.selection import ModelSelection
+from hil.calibration.fitting.selection import Candidate, ModelSelection
+from hil.calibration.fitting.stuck import stuck_cells
 from hil.calibration.measurements import Measurements
-from hil.calibration.models import Model
+from hil.calibration.models import Affine, Model
 from hil.calibration.twin import Scores, Twin
+from hil.calibration.uncertainty import Uncertainty
 from hil.common.errors import InputError
 from hil.common.layout import take
 from hil.common.progress import quietly
@@ -77,7 +79,7 @@ def fit(
         return fit_positions(measurements, seed, device)
     require_enough(measurements)
     selection = None
-    if start is not None and not start.usable:
+    if start is not None and not _can_update(start):
         start = None
     if start is not None:
         selection, curve = _updated(measurements, start, seed, device), ()
@@ -88,7 +90,13 @@ def fit(
             explains = narrow.best.error_db < _WORTH_CHARTING_DB
             sizes = survey_sizes(measurements.patterns) if explains else []
             firsts = (measurements.rows(measurements.pattern < size) for size in sizes)
-            curve = [(first.patterns, survey(first, model, seed, device)[0]) for first in firsts]
+            # Powers that support no network in all support none in part.
+            networks = narrow.best.refit is None
+            with quietly():
+                surveys = (
+                    _on_one_tone(f, model, seed, device, _SURVEY_EFFORT, networks) for f in firsts
+                )
+                curve = [(size, s.best.error_db) for size, s in zip(sizes, surveys, strict=True)]
         curve = [*curve, (measurements.patterns, narrow.best.error_db)]
         if measurements.layout.tones > 1:
             selection = ModelSelection(measurements, seed, device)
@@ -101,6 +109,7 @@ def fit(
     if not selection.candidates:
         raise InputError(f"the {model} model cannot be fitted on this many tones and ports")
     chosen = selection.best
+    uncertainty = _uncertainty(chosen, measurements)  # while validation rows are still unseen
     fitted = selection.refit(chosen)
     held = _is_held_out(measurements)
     # An overfitted model's tiny training errors must not make every other probe an outlier.
@@ -115,21 +124,38 @@ def fit(
             "noisy, or the surface does not move the channel."
         )
     trusted = (selection.coverage.complete or start is not None) and chosen.error_db < -12
+    seen = measurements.rows(~held)
+    stuck = stuck_cells(fitted, chosen.error_db, seen, uncertainty) if trusted and usable else {}
     scores = Scores(
         model=chosen.name,
         probes=measurements.patterns,
         noise_floor_db=scoring.noise_floor_db(measurements),
         candidates={candidate.name: candidate.error_db for candidate in selection.candidates},
         curve=tuple(curve or ()),
-        stuck_cells=scoring.stuck_cells(fitted, chosen.error_db) if trusted and usable else {},
+        stuck_cells=stuck,
         geometry=scoring.geometry(fitted) if usable else {},
         notes=tuple(notes),
         outliers=int(wrong.sum()),
         **errors,
     )
-    references = _references(fitted, measurements.rows(~held))
+    references = _references(fitted, seen)
     held_out = take(measurements.codes, _one_each(measurements, held & ~wrong)[:REFERENCE_PATTERNS])
-    return Twin(fitted, scores, references, held_out)
+    return Twin(fitted, scores, references, held_out, uncertainty)
+
+
+def _can_update(twin: Twin) -> bool:
+    """A regression of magnitudes has no links that could move."""
+    return twin.usable and not (isinstance(twin.model, Affine) and twin.model.link != "field")
+
+
+def _uncertainty(chosen: Candidate, measurements: Measurements) -> Uncertainty | None:
+    if not scoring.magnitudes_only(measurements.response, measurements.phase):
+        return None
+    part = parts(measurements.patterns)[measurements.pattern]
+    train, validation = (measurements.rows(part == kind) for kind in (Part.TRAIN, Part.VALIDATE))
+    # Only a model that knows more than a fresh affine one may be surer than that one's posterior.
+    found = Uncertainty.learned(chosen.model, train, validation, 1.0 if chosen.refit else 0.0)
+    return found.with_log(measurements, part != Part.HELD_OUT)
 
 
 def _leading_tone(measurements: Measurements) -> int:
@@ -141,11 +167,17 @@ def _leading_tone(measurements: Measurements) -> int:
 
 
 def _on_one_tone(
-    measurements: Measurements, model: ModelName, seed: int, device: str, effort: float
+    measurements: Measurements,
+    model: ModelName,
+    seed: int,
+    device: str,
+    effort: float,
+    networks: bool = True,
 ) -> ModelSelection:
     selection = ModelSelection(measurements.tone(_leading_tone(measurements)), seed, device, effort)
     selection.fit_affine_models(model)
-    selection.fit_networks(model)
+    if networks:
+        selection.fit_networks(model)
     if model not in BUILT_IN:
         selection.fit_own_model(model)
     if not selection.candidates:

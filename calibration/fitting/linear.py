@@ -45,7 +45,7 @@ class Ridge:
         weights = self._right.mH @ (chosen * projected / self._singular)
         leverage = self._left.abs().square() @ chosen + 1 / len(targets)
         left_out = (centred - self._left @ (chosen * projected)) / (1 - leverage).clamp_min(1e-3)
-        return weights, targets.mean(0) - self._mean @ weights, row_power(left_out)
+        return weights, targets.mean(0) - self._mean @ weights, left_out.abs().square().mean(1)
 
 
 @torch.no_grad()

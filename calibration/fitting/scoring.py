@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.ndimage import median_filter
 
 from hil.calibration.fitting.data import aligned, outliers, row_power
 from hil.calibration.measurements import Measurements, Phase
@@ -15,7 +14,6 @@ from hil.common.layout import take
 from hil.common.seeds import stream
 from hil.common.units import decibels
 
-_STUCK_RANGE_DB = (-26.0, -15.0)  # against the influence of a cell's neighbours
 _INFLUENCE_PATTERNS = 64
 _MEAN_ROUNDS = 8
 
@@ -102,23 +100,12 @@ def influence(model: Model) -> dict[str, np.ndarray]:
         response = model(states) / model.scale.abs().mean()
         # The gradient along a random direction has, on average, the power of the whole Jacobian.
         direction = torch.randn(response.shape, dtype=response.dtype, generator=generator)
-        response.backward(direction.to(response.device))
+        # Passing it to `backward` instead would make torch load sympy, which takes half a second.
+        (response * direction.to(response.device).conj()).real.sum().backward()
         for name, state in states.items():
             assert state.response.grad is not None
             total[name] += state.response.grad.abs().square().sum(0).cpu().numpy()
     return {name: power / _INFLUENCE_PATTERNS for name, power in total.items()}
-
-
-def stuck_cells(model: Model, error_db: float) -> dict[str, list[Any]]:
-    """The `(layer, row, col)` of each cell that matters far less than those around it.
-
-    The better the twin, the lower the threshold, so that a cell in a fade is not taken for stuck.
-    """
-    share = 10 ** (np.clip(error_db + 4, *_STUCK_RANGE_DB) / 10)
-    return {
-        name: np.argwhere(power < share * median_filter(power, (1, 3, 3))).tolist()
-        for name, power in influence(model).items()
-    }
 
 
 def geometry(model: Model) -> dict[str, dict[str, Any]]:

@@ -4,17 +4,19 @@ import copy
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from hil.calibration.fitting import starts
-from hil.calibration.fitting.coverage import coverage, moving_axes
+from hil.calibration.fitting.coverage import coverage, is_flat, moving_axes
 from hil.calibration.fitting.data import Data, Part, parts, robust_mean
 from hil.calibration.fitting.descent import COUPLING, LINKS, Stage, descend
 from hil.calibration.fitting.linear import fit_affine
 from hil.calibration.fitting.own import fit_own
+from hil.calibration.fitting.power import MEAN, PLAIN_RIDGES, PowerFits, Refit, power_losses
 from hil.calibration.fitting.recipes import MAX_FIELDS, ModelName, Recipe, batch_size, recipes
-from hil.calibration.fitting.scoring import noise_floor_db, varying_power
+from hil.calibration.fitting.scoring import magnitudes_only, noise_floor_db, varying_power
 from hil.calibration.measurements import Measurements
 from hil.calibration.models import Affine, Model, Network, build
 from hil.calibration.models.network import MAX_LEVELS_BY_STATE
@@ -28,16 +30,38 @@ _MIN_IMPROVEMENT_DB = 0.2  # a richer model must win by this much
 _PROMISING_DB = 0.5
 _AT_FLOOR_DB = 0.5
 _AMPLE_PROBES = 80
+_POWERS_A_GROUP = 2.5  # two of them go to the affine model, and a network adds unknowns to that
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A fitted candidate, and its error on the validation patterns."""
+    """A fitted model, and its error on the validation patterns.
+
+    A network has a `recipe`, and any other model may have a `refit` to more rows. For magnitudes,
+    `losses` `[2, n]` are the validation rows' squared errors of amplitude and in dB.
+    """
 
     name: str
     model: Model
     error_db: float
     recipe: Recipe | None = None
+    refit: Refit | None = None
+    losses: np.ndarray | None = None
+
+    def beats(self, other: "Candidate") -> bool:
+        """Whether this is clearly the better one.
+
+        For magnitudes, that takes a standard error of the gain. A plain ridge needs two, since it
+        is the poorer guide away from the data.
+        """
+        if self.losses is None or other.losses is None:
+            return self.error_db < other.error_db - _MIN_IMPROVEMENT_DB
+        sizes = (other.losses + self.losses).mean(1, keepdims=True) + 1e-30
+        gain = np.mean((other.losses - self.losses) / sizes, 0)
+        errors = 0 if other.name == MEAN else 2 if self.name in PLAIN_RIDGES else 1
+        chance = errors * gain.std() / np.sqrt(len(gain))
+        ratio = 10 ** (_MIN_IMPROVEMENT_DB / 10)
+        return bool(gain.mean() > max(chance, (ratio - 1) / (ratio + 1)))
 
 
 class ModelSelection:
@@ -67,8 +91,13 @@ class ModelSelection:
                 f"{len(train)} probes of {cells} cells are past a fit's limit of "
                 f"{MAX_AFFINE_VALUES:,} cell values"
             )
-        self._affine = Affine(self.layout).requires_grad_(False).to(device)
-        rank = fit_affine(self._affine, self.train, self.generator)
+        self._power: PowerFits | None = None
+        if magnitudes_only(train.response, train.phase):
+            self._power = PowerFits(self.layout, self.train, self.generator)
+            rank = self._power.rank
+        else:
+            self._with_phase = Affine(self.layout).requires_grad_(False).to(device)
+            rank = fit_affine(self._with_phase, self.train, self.generator)
         self.coverage = coverage(measurements, rank, train.patterns)
         self.candidates: list[Candidate] = []
 
@@ -77,18 +106,24 @@ class ModelSelection:
         """The best so far. Candidates come simplest first, and a tie goes to the simpler."""
         best = self.candidates[0]
         for candidate in self.candidates:
-            if candidate.error_db < best.error_db - _MIN_IMPROVEMENT_DB:
+            if candidate.beats(best):
                 best = candidate
         return best
 
-    def add(self, name: str, model: Model, recipe: Recipe | None = None) -> None:
+    def add(
+        self, name: str, model: Model, recipe: Recipe | None = None, refit: Refit | None = None
+    ) -> None:
         """Score a fitted model on the validation patterns, and make it a candidate."""
-        self.candidates.append(Candidate(name, model, self._error_db(model), recipe))
+        losses = power_losses(model, self.validation) if self._power else None
+        self.candidates.append(Candidate(name, model, self._error_db(model), recipe, refit, losses))
 
     def fit_affine_models(self, wanted: ModelName) -> None:
         """Add the closed-form models."""
-        if wanted in ("auto", "affine"):
-            self.add("affine", self._affine)
+        if self._power and wanted == "auto":
+            for name, fitted, refit in self._power.candidates():
+                self.add(name, fitted, refit=refit)
+        elif wanted in ("auto", "affine"):
+            self.add("affine", self._affine, refit=self._power.affine[1] if self._power else None)
         specs = self.layout.surfaces.values()
         useful = (
             self.train.phase == "known"
@@ -106,7 +141,7 @@ class ModelSelection:
 
     def fit_networks(self, wanted: ModelName) -> None:
         """Add the network models, until one reaches the noise floor."""
-        if wanted == "auto" and self._nothing_to_explain():
+        if wanted == "auto" and (self._nothing_to_explain() or self._powers_support_no_more()):
             return
         values = self.train.response.numel()
         for name, recipe in recipes(self.layout, values, self.coverage.groups).items():
@@ -169,6 +204,8 @@ class ModelSelection:
         if isinstance(candidate.model, Network) and candidate.recipe:
             stage = replace(candidate.recipe.finish, rate=candidate.recipe.finish.rate * 0.6)
             self.descend(candidate.model, [stage], "Finishing the fit", self.both)
+        elif candidate.refit:
+            candidate.refit(self.both)
         elif isinstance(candidate.model, Affine) and not candidate.name.endswith("updated"):
             fit_affine(
                 candidate.model, self.both, self.generator, update=self.both.phase != "known"
@@ -192,6 +229,10 @@ class ModelSelection:
                     model, data or self.train, self.validation, stage, self.generator, tick, centres
                 )
 
+    @property
+    def _affine(self) -> Affine:
+        return self._power.affine[0] if self._power else self._with_phase
+
     @torch.no_grad()
     def _error_db(self, model: Model) -> float:
         error = robust_mean(self.validation.errors(model)) / self._varying_power
@@ -203,11 +244,17 @@ class ModelSelection:
 
     def _nothing_to_explain(self) -> bool:
         """Whether ample probes show no affine effect. Only layers in series can hide theirs."""
-        specs = self.layout.surfaces.values()
-        if any(spec.layers > 1 for spec in specs) or len(self.layout.routes) < len(specs):
+        if not is_flat(self.layout):
             return False
         ample = len(self.train) >= max(_AMPLE_PROBES, 2 * self.coverage.groups)
         return ample and self.best.error_db > -_PROMISING_DB
+
+    def _powers_support_no_more(self) -> bool:
+        """Whether magnitudes are too few to determine a network, or show that none is needed."""
+        if self._power is None or not is_flat(self.layout):
+            return False
+        few = len(self.train) < _POWERS_A_GROUP * self.coverage.groups
+        return few or self._power.rules_out_more()
 
     def _at_floor(self) -> bool:
         return self.floor_db is not None and self.best.error_db < self.floor_db + _AT_FLOOR_DB

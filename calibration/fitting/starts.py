@@ -22,7 +22,7 @@ def start_from_affine(
     """Split each cell's affine weights into two links. A stack has none worth splitting."""
     model.scale.copy_(affine.scale)
     model.direct.copy_(affine.direct)
-    pieces = affine.weights.split(affine.widths)
+    pieces = affine.cell_weights()
     for (name, route), weights in zip(model.routes.items(), pieces, strict=True):
         names = next(names for names in model.layout.routes if name in names)
         if len(names) > 1:

@@ -80,7 +80,7 @@ def note_bench_use(run: Run, stage: str, bench: Bench) -> None:
 def _keep_details(run: Run, twin: Twin, measurements: Measurements | None) -> None:
     run.details["twin"] = {
         "influence_db": {
-            name: (10 * np.log10((power / power.mean()).clip(1e-6))).round(1).tolist()
+            name: (10 * np.log10((power / (power.mean() or 1)).clip(1e-6))).round(1).tolist()
             for name, power in influence(twin.model).items()
         }
     }

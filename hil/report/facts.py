@@ -8,6 +8,7 @@ _TWIN_FIGURES = {
     "nmse_db": "error on held-out patterns",
     "nmse_db_without_outliers": "the same without outliers",
     "rmse_db": "rms power error on held-out patterns",
+    "mean_rmse_db": "the same for the mean power",
     "median_error_db": "median power error",
     "noise_floor_db": "noise floor",
     "gain_over_nominal_db": "gain over the nominal model",
