@@ -20,6 +20,7 @@ _WIDEST_DB = 20.0
 _EVIDENCE_STEPS = 10
 _PRIOR_ROWS = 4  # the theory's scale counts as this many validation rows
 _WORST_DEVIATIONS = 3.5  # a validation row counts as no further out than this
+_EXTRAPOLATION = 3.0  # doubles the deviation; set by the coverage of simulated searches
 _GLITCH_DEVIATIONS = 5.0
 _VALUES_AT_ONCE = 2**21
 
@@ -133,8 +134,10 @@ class _Posterior:
         variances = replace(variances, outlying=learned.outlying) if known else learned
         self.linear = Linearised(readings, response * self._turn, variances)
         self._rivals: list[amplitudes.Solution] = []
-        groups = len({column.tobytes() for column in features.T})
-        if known and is_flat(model.layout) and len(rows) <= 2 * (groups + 1):
+        numbers: dict[bytes, int] = {}
+        self._group = np.array([numbers.setdefault(c.tobytes(), len(numbers)) for c in features.T])
+        self._moved = (features != features[0]).any(0)
+        if known and is_flat(model.layout) and len(rows) <= 2 * (len(numbers) + 1):
             # So few rows leave the phases open, and other phases give other forecasts.
             plain = amplitudes.regress(readings, readings.first_guess(), _EVIDENCE_STEPS)
             start = amplitudes.off_the_saddle(readings, plain, np.random.default_rng(0))
@@ -152,14 +155,31 @@ class _Posterior:
             self.linear.variance(amplitudes.jacobian(features, turned))[:, None] * self._shares
             for turned in (phasors, 1j * phasors)
         )
+        noise = self.linear.variances.noise(level)
+        # Away from the log, small faults of the model add up as well as the noise does.
+        along += _EXTRAPOLATION * (along - noise).clip(0) + np.outer(
+            self._split(features), self._shares
+        )
         # An error t across the phasor adds about t^2 / 2 level, and at most its own size.
         curved = 3 * across**2 / (4 * level**2 + 3 * across + 1e-30)
         beyond = self._misfit * (level - self._highest).clip(0) ** 2
-        variance = along + curved + beyond + self.linear.variances.noise(level)
+        variance = along + curved + beyond + noise
         for rival in self._rivals:
             apart = np.abs(rival.field(features)) - np.abs(leading)
             variance += np.outer(apart**2, self._shares) / len(self._rivals)
         return (np.sqrt(variance) / level).reshape(-1, *self._model.layout.shape)
+
+    def _split(self, features: np.ndarray) -> np.ndarray:
+        """The variance `[n]` from moving apart the cells that the log moved only together.
+
+        Their weights may nearly cancel, so each can be as large as their sum.
+        """
+        sizes = np.bincount(self._group)
+        sums = np.zeros((len(sizes), len(features)), features.dtype)
+        np.add.at(sums, self._group, features.T)
+        apart = features - (sums.T / sizes)[:, self._group]
+        others = (sizes[self._group] - 1) * self._moved
+        return self.linear.variances.weight * np.abs(apart) ** 2 @ others
 
     @property
     def _shares(self) -> np.ndarray:
