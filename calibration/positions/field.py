@@ -1,7 +1,7 @@
 """The field at the receiver. Given the scene, it is close to linear in every weight."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -16,11 +16,16 @@ NEIGHBOURS = [(down, across) for down in range(5) for across in range(5 - down)]
 
 def state_modes(spec: SurfaceSpec) -> np.ndarray:
     """Functions of a code `[levels, modes]`, of zero mean and unit rms. The first is the table."""
-    table, count = np.array(spec.table), min(spec.levels - 1, _MAX_MODES)
-    smooth = np.polynomial.legendre.legvander(np.linspace(-1, 1, spec.levels), count - 1)
+    return _modes(spec.table)
+
+
+@lru_cache(maxsize=8)
+def _modes(table: tuple[complex, ...]) -> np.ndarray:
+    count = min(len(table) - 1, _MAX_MODES)
+    smooth = np.polynomial.legendre.legvander(np.linspace(-1, 1, len(table)), count - 1)
     modes, sizes = np.linalg.qr(np.column_stack([smooth[:, 0], table, smooth[:, 1:]]))
     modes[:, 1] *= np.exp(1j * np.angle(sizes[1, 1]))
-    return (modes[:, 1:] * np.sqrt(spec.levels)).astype(np.complex64)
+    return (modes[:, 1:] * np.sqrt(len(table))).astype(np.complex64)
 
 
 def weight_sizes(spec: SurfaceSpec) -> dict[str, int]:

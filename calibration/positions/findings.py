@@ -10,6 +10,7 @@ from hil.calibration.positions.model import OverPositions
 from hil.calibration.positions.scoring import levels_db
 
 _FAR_RAD = 0.3  # a wave that lags less than this at the board's corner is as good as plane
+_NARROW_DEG = 60.0
 
 
 def fitted_geometry(model: OverPositions) -> dict[str, Any]:
@@ -43,7 +44,7 @@ def fitted_geometry(model: OverPositions) -> dict[str, Any]:
         "width_m": float(scene.pitch_m[1] * scene.numbers.shape[1]),
         "offset_m": scene.offset_m.tolist(),
         "roll_deg": float(np.rad2deg(known.roll)),
-        "element_exponent": float(known.exponent),
+        "element_exponent": float(np.exp(known.log_exponent)),
         "board_db": float(levels_db(weights["board"][0]) - levels_db(weights["states"][0])),
         "leakage_db": float(levels_db(scale * weights["leakage"][0])),
         "floor_db": float(levels_db(scale * floor)) if floor else None,
@@ -74,6 +75,9 @@ def ambiguities(model: OverPositions, rivals: Sequence[Mount], pitch_known: bool
         found["each distance"] = "from a greater one, since both antennas are in the far field"
     if not pitch_known and mount.moving == "surface":
         found["the pitch"] = "from the angle between the antennas, except roughly: give --pitch-m"
+    spans_deg = np.ptp(model.array("positions"), axis=0)
+    if spans_deg.max() < _NARROW_DEG:
+        found["the angles"] = "from others several degrees away, since the sweep is narrow"
     others = []
     for rival in rivals:
         changes = {

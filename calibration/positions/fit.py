@@ -24,6 +24,7 @@ _TRIAL_READINGS, _MAX_READINGS = 2500, 40_000
 _MIN_POSITIONS = 24
 _AS_GOOD = 1.05  # a rival whose error is within this factor of the best is not ruled out
 _REFERENCES = 16
+_POOR_DB = -7.0
 # What each model adds to the one before: the rms of its further weights, over the cells' response.
 _MODELS: dict[str, dict[str, float]] = {
     "equal cells": {},
@@ -72,6 +73,11 @@ def fit_positions(measurements: Measurements, seed: int = 0, device: str = "cpu"
         name, estimate, candidates = fitter.choose_model(start, advance)
         estimate = fitter.finish(name, estimate)
         advance()
+    if candidates[name] > _POOR_DB:
+        notes.append(
+            "Much of how the readings vary is not explained. The likely causes are echoes in the "
+            "room, which this twin does not model, and noise."
+        )
     known = sweep.seen[:, ~held].any(1)
     positions, estimate = sweep.positions[known], estimate.rows(known)
     between = interpolated(estimate.scene, positions, estimate.background, fitter.rng)
@@ -146,10 +152,11 @@ class _Fitter:
         rivals = [t.scene.mount for t in trials[1:] if t.error(few) < _AS_GOOD * best.error(few)]
         rivals += [replace(mount, order=order) for order in search.same_orders[mount.order]]
         advance()
-        nothing = np.zeros(len(self._train.positions), complex)
-        everywhere = replace(best, background=nothing, expected=nothing)
-        spread = np.sqrt(np.mean(np.abs(best.background) ** 2))
-        return self._with_backgrounds(everywhere, self._train, spread), rivals
+        # Every background starts at their usual size, which tells the descent how far they range.
+        usual = np.full(len(self._train.positions), np.sqrt(np.mean(np.abs(best.background) ** 2)))
+        everywhere = replace(best, background=usual + 0j, expected=usual * 0j)
+        descent = Descent(everywhere, self._train, self._prior(best.scene, {}))
+        return descent.restart_backgrounds(), rivals
 
     def choose_model(
         self, estimate: Estimate, advance: Callable[[], None]
@@ -190,10 +197,6 @@ class _Fitter:
             replace(estimate, expected=between.expected), sweep, prior
         ).restart_backgrounds()
 
-    def _with_backgrounds(self, estimate: Estimate, sweep: Sweep, spread: float) -> Estimate:
-        start = replace(estimate, background=estimate.background + spread)
-        return Descent(start, sweep, self._prior(estimate.scene, {})).restart_backgrounds()
-
     def _prior(self, scene: Scene, further: dict[str, float]) -> Prior:
         known, pitch = scene.geometry, 0.01 if self.pitch_known else 0.5
         log_m = (known.log_first_distance + known.log_second_distance) / 2
@@ -210,7 +213,7 @@ class _Fitter:
             "offset_normal": (0.0, 2.0),
             "offset_along": (0.0, 1.0),
             "offset_up": (0.0, 1.0),
-            "exponent": (0.5, 0.5),
+            "log_exponent": (np.log(0.5), 0.5),
             "vertical_rolloff": (0.0, 0.5),
             "taper": (0.0, 0.3),
         }

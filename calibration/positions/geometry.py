@@ -4,6 +4,7 @@ Vectors are `(normal, along, up)` in the surface's own frame. A position is `(az
 in degrees, in the log's own numbers.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -57,7 +58,7 @@ class Geometry(NamedTuple):
     offset_normal: Any = 0.0  # of the board's centre from the pivot, in wavelengths
     offset_along: Any = 0.0
     offset_up: Any = 0.0
-    exponent: Any = 0.5  # a cell's amplitude falls as this power of the cosine, each way
+    log_exponent: Any = math.log(0.5)  # a cell's amplitude falls as a power of the cosine, each way
     vertical_rolloff: Any = 0.0  # and further, up and down
     taper: Any = 0.0  # of the antennas' beams, in nepers at the board's corner
 
@@ -171,7 +172,7 @@ class Scene:
         cosine = np.maximum(normal * centre_m / path_m, _GRAZING)
         off_axis = (radius_m2 - nearer_m**2) / max(float(radius_m2.max()), 1e-12)
         nepers = (
-            float(known.exponent) * np.log(cosine)
+            math.exp(known.log_exponent) * np.log(cosine)
             - float(known.vertical_rolloff) * up**2
             - float(known.taper) * off_axis
         )

@@ -24,13 +24,11 @@ def keep_positions(run: Run, twin: Twin, measurements: Measurements | None) -> N
     """Add the fitted geometry to the run's tables, and the beam patterns to its details."""
     assert isinstance(twin.model, OverPositions)
     facts = twin.scores.positions
-    run.metrics.setdefault("tables", {}).update(
-        {
-            "Over positions": _errors(twin),
-            "Fitted geometry": _geometry(facts["geometry"]),
-            "The log cannot tell apart": list(facts["cannot_tell"].items()),
-        }
-    )
+    tables = run.metrics.setdefault("tables", {})
+    tables["Over positions"] = _errors(twin)
+    if twin.usable:  # otherwise the geometry is chance
+        tables["Fitted geometry"] = _geometry(facts["geometry"])
+        tables["The log cannot tell apart"] = list(facts["cannot_tell"].items())
     run.details["twin"] = {}
     if measurements is not None:
         run.details["twin"]["beams"] = _beams(twin.model, one_tone(measurements.heard()))

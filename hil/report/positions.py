@@ -17,8 +17,9 @@ def position_figures(run: Run) -> Iterator[tuple[str, Figure]]:
     """Each plot, with its caption. A run with no such twin has none."""
     if not (beams := run.details.get("twin", {}).get("beams")):
         return
-    facts = run.metrics["twin"]["positions"]
-    yield "The fitted geometry from above, with the surface at broadside", _plan(facts)
+    if (twin := run.metrics["twin"])["usable"]:
+        caption = "The fitted geometry from above, with the surface at broadside"
+        yield caption, _plan(twin["positions"])
     if beams["maps"]:
         yield "Held-out patterns over both angles", _maps(beams["maps"])
     yield (
