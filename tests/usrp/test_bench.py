@@ -13,7 +13,8 @@ from hil.bench import Bench
 from hil.doctor import diagnose
 from hil.emulate import Emulation
 from hil.link.session import Session, Shot
-from tests.usrp.rig import BENCH, TWO, gains_db, striking, waveform
+from hil.sim_backends.emulators.usrp.streams import UNDERFLOW
+from tests.usrp.rig import BENCH, TWO, gains_db, waveform
 
 SENDING = """
 import signal, sys, time, numpy as np
@@ -30,7 +31,7 @@ with pausing.silent_while_stopped([radio]):
 
 
 def test_ota_linear(tmp_path):
-    settings = {"calibration.probes": 160, "calibration.model": "affine", "data.test_samples": 100}
+    settings = {"calibration.probes": 160, "calibration.model": "affine", "data.test_samples": 200}
     with Emulation(BENCH) as emulation:
         run = hil.run(
             "ota-linear", emulation.document, overrides=settings, out=tmp_path, report=False
@@ -41,7 +42,7 @@ def test_ota_linear(tmp_path):
     assert run["provenance"]["devices"]["sdr"]["model"].startswith("B2")
     assert run["link"]["coherence"] == "shared clock"
     assert run["twin"]["nmse_db"] < -25
-    assert run["accuracy"]["over_the_air"] > run["accuracy"]["digital"] - 0.03 > 0.9
+    assert run["accuracy"]["over_the_air"] > run["accuracy"]["digital"] - 0.02 > 0.93
 
 
 def test_the_doctor_finds_the_bench_sound():
@@ -62,14 +63,17 @@ def test_two_usrps_with_a_reference_channel():
         assert np.linalg.norm(measured / gains - true) < 0.1 * np.linalg.norm(true - true.mean(0))
 
         # The listener's metadata knows nothing of the sender's underrun.
-        sender, listener = bench.transmitter, bench.receiver
-        sender.transmit(waveform(sender.spec.tx))
-        with striking(emulation.emulators["sdr"], underflow=(15,)) as struck:
-            captures = []
-            while not struck:
-                captures.append(listener.capture(400_000))
-            captures.append(listener.capture(1024))
-        assert any(capture.overflow for capture in captures)
+        sender, ear = emulation.emulators["sdr"], emulation.emulators["ear"]
+
+        def underrun():
+            with sender._lock:
+                sender.transmitter._break(UNDERFLOW, sender.usrp.now_s())
+
+        bench.transmitter.transmit(waveform(1))
+        ear.faults.during(ear.faults.exchanges + 2, underrun)
+        assert bench.receiver.capture(1024).overflow
+        after = next(c for c in (bench.receiver.capture(1024) for _ in range(20)) if not c.overflow)
+        assert after.samples.std(axis=1).min() > 0.01
 
 
 def test_a_stopped_or_killed_process_leaves_the_transmitter_silent():

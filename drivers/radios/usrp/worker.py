@@ -27,6 +27,7 @@ _TUNE_LEAD_S = 0.1  # as in UHD's manual
 _LOCK_S = 2.0
 _GUARD_S, _GUARD_SAMPLES = 0.0005, 256  # for the switches, amplifiers and filters to settle
 _CHUNK_S = 0.005
+_STREAM_LEAD_S = 0.1  # at first, for a lone transmitter to fill the buffers
 _FREQUENCY_ERROR = 0.01  # of the sample rate
 
 
@@ -62,7 +63,6 @@ class Device:
         self._usrp: Any = None
         self._tx_stream: Any = None
         self._waveform: np.ndarray | None = None
-        self._lead_s = 3 * LEAD_S[0]
         self._sender = ThreadPoolExecutor(1)
         self._unfinished = False  # whether a fault may have left a burst open, or packets
         self._span: tuple[int, int] | None = None  # of the samples that a lone transmitter has sent
@@ -75,6 +75,7 @@ class Device:
 
     def open(self, keys: dict[str, Any]) -> dict[str, Any]:
         self._keys = keys
+        self._lead_s = 3 * LEAD_S[0] if keys["rx"] else _STREAM_LEAD_S
         usrp = self._usrp = self._uhd.usrp.MultiUSRP(keys["args"])
         self._lower_gains()
         self._model = usrp.get_mboard_name()
@@ -128,8 +129,7 @@ class Device:
                 raise RuntimeError("its transmit gain is above the one that was set")
         self._waveform = np.pad(samples, ((0, len(self._channels["tx"]) - len(samples)), (0, 0)))
         if self.streaming:
-            repeats = math.ceil(_CHUNK_S * self._rate_hz / samples.shape[1])
-            self._chunk = np.tile(self._waveform, repeats)
+            self._adapt_lead(late=False)
             self.breaks()
 
     def mute(self) -> None:
@@ -160,6 +160,9 @@ class Device:
         if self._unfinished:
             self._end_stream()
         if self._span is None:
+            assert self._waveform is not None
+            length = max(_CHUNK_S, self._lead_s / 2) * self._rate_hz
+            self._chunk = np.tile(self._waveform, math.ceil(length / self._waveform.shape[1]))
             self._discard_events()
             start = self._soon()
             self._span = start, start
@@ -172,7 +175,7 @@ class Device:
             event = str(error)
         if event:
             self._breaks += 1
-            self._adapt_lead(late=event == "time_error")
+            self._adapt_lead(late=True)  # a host that fell behind gets more time, and larger chunks
             self._unfinished = True
 
     def breaks(self) -> dict[str, Any]:
@@ -210,7 +213,7 @@ class Device:
             raise RefusedError(
                 f"{side} is {count} from channel {first}, and the {self._model} has {present}"
             )
-        if self._model == "B210" and keys["tx"] + keys["rx"] == 3:
+        if self._model == "B210" and keys["tx"] + keys["rx"] == 3 and not first:
             count = 2  # UHD refuses three chains. A spare transmit chain gets zeros at least gain.
         channels = list(range(first, first + count))
         for channel in channels:

@@ -149,8 +149,21 @@ class Transmitter:
         if shown and np.array_equal(shown.samples, block.samples):
             radio._until_s = block.end_s
         else:  # a board that listens to itself has no other receiver
-            samples = block.samples[:, :1] if self._board.streamed["rx"] else block.samples
+            samples = block.samples[:, :1] if self._board.streamed["rx"] else _period(block.samples)
             radio.emit(samples.astype(complex), block.end_s)
+
+
+def _period(samples: np.ndarray) -> np.ndarray:
+    """The shortest part that `samples` repeat. The room's work grows with a buffer's length."""
+    count = samples.shape[1]
+    lengths = np.arange(1, count // 2 + 1)
+    for length in lengths[count % lengths == 0]:
+        if (
+            samples[0, length] == samples[0, 0]
+            and (samples[:, length:] == samples[:, :-length]).all()
+        ):
+            return samples[:, :length]
+    return samples
 
 
 class Receiver:
