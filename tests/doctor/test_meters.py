@@ -6,6 +6,7 @@ import pytest
 
 from hil.bench import Bench
 from hil.doctor import diagnose
+from hil.drivers.instruments.polled import PolledMeter, PolledSettings
 from hil.emulate import Emulation
 from tests.doctor.rig import faults, only
 from tests.meters.rig import FOREIGN, SMALL, room
@@ -47,7 +48,7 @@ def test_surfaces_alone():
 
 
 @pytest.mark.parametrize(
-    ("changes", "wrap", "fault", "cure"),
+    ("changes", "wrap", "fault", "words"),
     [
         ({}, max_hold, ("freshness", "ear"), "max-hold"),
         (FOREIGN, max_hold, ("freshness", "ear"), "max-hold"),
@@ -58,10 +59,10 @@ def test_surfaces_alone():
         (FOREIGN | {"simulation.surface.settling_s": 0.05}, None, ("freshness", "ear"), "settle_s"),
     ],
 )
-def test_a_fault_is_named(changes, wrap, fault, cure):
+def test_a_fault_is_named(changes, wrap, fault, words):
     diagnosis = diagnose(bench_with(changes, wrap))
     assert faults(diagnosis) == [fault]
-    assert cure in diagnosis.failures[0].advice
+    assert words in diagnosis.failures[0].advice
 
 
 def test_a_generator_that_stays_on_and_a_dead_surface():
@@ -79,16 +80,46 @@ def test_a_noisy_meter_is_blamed_before_the_surface():
     assert only(diagnosis, "effect").advice.startswith("the meter's scatter")
 
 
-@pytest.mark.parametrize(
-    ("habit", "key"), [({"behind": 1}, "discard"), ({"update_s": 0.01}, "wait_s")]
-)
-def test_the_cure_for_a_stale_query_meter_works(habit, key):
-    with Emulation(SMALL, {"emulation.ear": {"driver": "query", **habit}}) as emulation:
-        diagnosis = diagnose(emulation.document)
-        assert faults(diagnosis) == [("freshness", "ear")]
-        value = re.search(rf"meters.ear.{key} = ([\d.]+)", diagnosis.failures[0].advice)[1]
-        with Bench(emulation.document, {f"meters.ear.{key}": float(value)}) as bench:
+def cure(diagnosis, key):
+    assert faults(diagnosis) == [("freshness", "ear")]
+    return float(re.search(rf"meters.ear.{key} = ([\d.]+)", diagnosis.failures[0].advice)[1])
+
+
+def test_the_cure_for_a_query_meter_that_is_one_behind_works():
+    with Emulation(SMALL, {"emulation.ear": {"driver": "query", "behind": 1}}) as emulation:
+        discard = cure(diagnose(emulation.document), "discard")
+        assert discard == 1
+        with Bench(emulation.document, {"meters.ear.discard": discard}) as bench:
             bench.source.transmit()
             on_dbm = bench.meter.read()
             bench.mute()
             assert bench.meter.read() < on_dbm - 10
+
+
+@pytest.mark.parametrize("lag_s", [0.05, 1.5])
+def test_the_cure_for_a_meter_that_lags_in_time_works(lag_s, monkeypatch):
+    def lagging(wait_s):
+        bench = bench_with()
+        sleep, level_dbm, past = bench.clock.sleep, bench.meter.level_dbm, [(-99.0, -100.0)]
+
+        def passing(duration_s):
+            past.append((bench.clock.now_s(), level_dbm()))
+            sleep(duration_s)
+
+        class Late(PolledMeter):
+            open = close = identity = dict
+
+            def _ask(self):
+                passing(0.02)
+                then_s = bench.clock.now_s() - lag_s
+                return next(dbm for time_s, dbm in reversed(past) if time_s <= then_s), ""
+
+        bench.clock.sleep = passing
+        monkeypatch.setattr("hil.drivers.instruments.polled.time", bench.clock)
+        bench.meter = bench.devices["ear"] = Late("ear", PolledSettings(wait_s=wait_s), 0.0)
+        bench.meter._is_open = True
+        return diagnose(bench)
+
+    wait_s = cure(lagging(None), "wait_s")
+    assert lag_s - 0.02 <= wait_s < 5 * lag_s
+    assert lagging(wait_s).ok

@@ -112,6 +112,13 @@ def test_conformance(driver):
         assert "reads_levels" in verify(Subject(rig.driver(EAR), CARRIER_HZ, feed=rig.feed))
 
 
+def test_an_emulator_that_measures_on_its_own_answers_with_an_old_level():
+    with served(FOREIGN, ear={"driver": "query", "update_s": 60}) as rig, rig.opened(EAR) as meter:
+        before_dbm = meter.read()
+        rig.feed(-20)
+        assert meter.read() == before_dbm
+
+
 def test_the_shortest_bench_file_measures_and_is_known_to_be_emulated(tmp_path):
     (path := tmp_path / "lab.toml").write_text(LAB)
     with (
@@ -124,7 +131,8 @@ def test_the_shortest_bench_file_measures_and_is_known_to_be_emulated(tmp_path):
         assert "emulated" in bench.provenance["kind"]
 
 
-def test_functions_that_are_passed_keep_their_own_state_and_need_no_allowing():
+def test_functions_that_are_passed_keep_their_own_state_and_need_no_allowing(monkeypatch):
+    monkeypatch.setattr("hil.common.plugins._passed", {})
     rates = [iter([100.0, None, 10.0]), iter([1.0])]
     first, second = (
         Bench(lab(driver="function", function=rate.__next__, unit="Mbit/s")).meter for rate in rates
