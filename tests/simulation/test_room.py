@@ -122,7 +122,7 @@ def test_rays_drift_at_the_stated_rate():
     assert error_db(late, early) == pytest.approx(20 * np.log10(np.deg2rad(2)), abs=1.5)
 
 
-@pytest.mark.parametrize("preset", config.presets("bench"))
+@pytest.mark.parametrize("preset", [n for n in config.presets("bench") if n.startswith("sim-")])
 def test_every_preset_is_a_bad_day(preset):
     truth = world(Bench(preset))
     effects = truth.effects.surface

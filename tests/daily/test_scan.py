@@ -1,0 +1,133 @@
+"""Scans: their order, their safety, their files and resuming them."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import hil
+from hil.calibration.formats import read_measurements
+from hil.daily import scanning
+from hil.daily.moves import Route
+from hil.sim_backends.meter import SimMeter
+from hil.sim_backends.positioner import SimPositioner
+from hil.sim_backends.surface import SimSurface
+from hil.sounding.levels import Levels
+from tests.daily.rig import RADIO, TILT, lab, refused, world
+
+pytestmark = pytest.mark.usefixtures("no_reports")
+BEAMS = hil.make_codebook(lab(), "-30:30:30")
+ARM = "arm=-30:30:15"
+
+
+def stopping(mocker, after, error):
+    """Make one reading fail."""
+    read, calls = Levels.read, itertools.count()
+
+    def failing(*arguments, **keywords):
+        if next(calls) == after:
+            raise error
+        return read(*arguments, **keywords)
+
+    mocker.patch.object(Levels, "read", failing)
+
+
+def test_two_axes_go_back_and_forth_in_silence_and_the_codebook_is_stored_once(mocker):
+    moves, move = [], SimPositioner.move
+
+    def moving(self, position_deg):
+        moves.append((self.name, position_deg, self.world.source.radiating))
+        move(self, position_deg)
+
+    mocker.patch.object(SimPositioner, "move", moving)
+    store = mocker.patch.object(SimSurface, "store", create=True)
+    with hil.Bench(lab(TILT)) as bench:
+        run = hil.scan(bench, BEAMS, {"tilt": [0, 20], "arm": "-30:30:30"}, out="scan")
+        assert not bench.source.radiating
+        assert (world(bench).codes["ris"] == BEAMS.codes[run["best"]["id"]]).all()
+    order = [("tilt", 0), ("arm", -30), ("arm", 0), ("arm", 30), ("tilt", 20), ("arm", 0)]
+    assert moves == [(*move, False) for move in [*order, ("arm", -30)]]
+    assert store.call_count == 1
+    assert [beam["position"] for beam in run["beams"]] == [
+        {"tilt": 0, "arm": angle} for angle in (-30, 0, 30)
+    ]
+
+    taken = read_measurements("scan")
+    assert (taken.phase, taken.provenance["source"]["moving"]) == ("power", "receiver")
+    assert taken.at["azimuth_deg"][::3].tolist() == [-30, 0, 30, 30, 0, -30]
+    assert taken.at["elevation_deg"].tolist() == [0] * 9 + [20] * 9
+    plotted_db = np.array(run.details["scan"]["levels_db"])
+    assert plotted_db[1, 2] == pytest.approx(
+        20 * np.log10(abs(taken.response[9:12].ravel())), abs=0.01
+    )
+
+
+def test_a_person_moves_least_and_two_movers_are_kept_apart():
+    real = {"surfaces.ris": {"driver": "opensourceris", "port": "loop://"}, "simulation": None}
+    tables = lab(real | {"meters": {}, "sources": {}})
+    table = {"driver": "turntable", "port": "loop://", "min_deg": 0, "max_deg": 90}
+    positioners = {"table": table | {"move": "GO {deg}", "done": "OK"}}
+    bench = hil.Bench(tables, {"positioners": positioners | {"me": {"driver": "person"}}})
+    route = Route(bench, ["table=0:20:10", "me=0,5"])
+    assert [route.position(step)["me"] for step in range(6)] == [0, 0, 0, 5, 5, 5]
+    assert route.at(3) == {"receiver_azimuth_deg": 5, "surface_azimuth_deg": 20}
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt(), hil.DeviceError("no reply")])
+def test_a_stopped_scan_resumes_to_the_same_readings(error, mocker):
+    whole = hil.scan(lab(), BEAMS, ARM, out="whole")
+    stopping(mocker, 7, error)
+    with pytest.raises(type(error)) as stop:
+        hil.scan(lab(), BEAMS, ARM, out="night")
+    assert "--resume --out night" in stop.value.__notes__[-1]
+    assert len(read_measurements("night")) == hil.Run.open("night")["readings"] == 6
+
+    with refused("began with move.arm"):
+        hil.scan(lab(), BEAMS, "arm=-30:30:10", out="night", resume=True)
+    with refused("began with codebook.digest"):
+        hil.scan(lab(), hil.make_codebook(lab(), [1, 20, 40]), ARM, out="night", resume=True)
+    reads = mocker.spy(SimMeter, "read")
+    resumed = hil.scan(lab(), BEAMS, ARM, out="night", resume=True)
+    assert hil.scan(lab(), BEAMS, ARM, out="night", resume=True)["best"] == resumed["best"]
+    assert reads.call_count == 9
+    assert resumed.details == whole.details
+    one, other = read_measurements("whole"), read_measurements("night")
+    assert (one.response == other.response).all()
+    assert (one.at["azimuth_deg"] == other.at["azimuth_deg"]).all()
+    assert (np.diff(other.time_s) > 0).all()
+
+
+def test_radios_keep_only_the_phase_that_is_true(mocker):
+    near = lab(RADIO | {"antennas.rx_m": [[1.0, 0.0, 0.0]]})
+    assert read_measurements(hil.scan(near, BEAMS).path).phase == "known"
+    stopping(mocker, 4, KeyboardInterrupt())
+    with pytest.raises(KeyboardInterrupt):
+        hil.scan(near, BEAMS, ARM, out="night")
+    assert read_measurements("night").phase == "per capture"
+    hil.scan(near, BEAMS, ARM, out="night", resume=True)
+    taken = read_measurements("night")
+    assert (taken.phase, len(taken), taken.response.imag.any()) == ("power", 15, False)
+
+
+def test_readings_under_a_lost_pattern_are_taken_again(mocker):
+    whole = hil.scan(lab(), BEAMS, ARM)
+    write, calls, lost = SimSurface.write, itertools.count(), []
+
+    def resetting(self, codes):
+        lost.extend([True] * (next(calls) == 4))
+        write(self, codes * (not lost))
+
+    mocker.patch.object(SimSurface, "write", resetting)
+    mocker.patch.object(
+        SimSurface, "check", create=True, side_effect=lambda: not (lost and lost.pop())
+    )
+    assert hil.scan(lab(), BEAMS, ARM).details == whole.details
+
+
+def test_the_time_left_follows_the_pace(mocker, caplog):
+    reads = mocker.spy(SimMeter, "read")
+    mocker.patch.object(scanning, "time").monotonic = lambda: 20.0 * reads.call_count
+    with caplog.at_level("INFO", "metahil"):
+        hil.scan(lab(), BEAMS, ARM)
+    assert "3 of 15 readings, about 4 min left" in caplog.messages
+    assert "12 of 15 readings, about 60 s left" in caplog.messages
