@@ -57,6 +57,11 @@ def test_a_scan_reaches_matlab_and_a_spreadsheet_and_reads_back():
         hil.export_run(run, "scan.xlsx")
 
 
+def test_a_library_that_is_not_installed_is_left_out_of_the_record(mocker):
+    mocker.patch("hil.runs.folder._LIBRARIES", ("numpy", "not-installed"))
+    assert list(hil.scan(lab(), BEAMS).record["versions"]) == ["python", "numpy"]
+
+
 def test_a_level_in_another_unit_is_not_called_dbm():
     hil.export_run(hil.scan(lab({"meters.ear.unit": "RSSI"}), BEAMS), "scan.csv")
     assert list(rows("scan.csv")[0])[-1] == "power_db"
@@ -71,7 +76,7 @@ def test_a_trained_run_exports_its_responses_and_codes(small_run):
     assert (held["trained_codes"] == trained.squeeze()).all()
     assert held["results"]["accuracy"] == small_run["accuracy"]
     hil.export_run(small_run, "run.csv")
-    assert np.float32(rows("run.csv")[5]["im_tone2_rx1_tx0"]) == taken.response[5, 2, 1, 0].imag
+    assert np.float32(rows("run.csv")[5]["im_rx1_tx0"]) == taken.response[5, 0, 1, 0].imag
     assert json.loads(rows("run-codes.csv")[0]["codes"]) == trained.ravel().tolist()
     assert hil.set_pattern(SMALL_BENCH, "run-codes.csv")["pattern"] == held["trained_pattern"]
 

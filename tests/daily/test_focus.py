@@ -9,7 +9,6 @@ import hil
 from hil.calibration.formats import read_measurements
 from hil.daily.search import GreedySearch, ListSearch
 from hil.sim_backends.meter import SimMeter
-from hil.sim_backends.surface import SimSurface
 from tests.daily.rig import RADIO, lab, refused, world
 
 pytestmark = pytest.mark.usefixtures("no_reports")
@@ -39,8 +38,8 @@ def test_the_greedy_search_nears_the_optimum_and_stops(changes):
 @pytest.mark.parametrize("allowed", [4, 30, 250])
 def test_every_reading_counts_even_when_a_board_loses_patterns(allowed, mocker):
     reads, checks = mocker.spy(SimMeter, "read"), itertools.count(1)
-    mocker.patch.object(SimSurface, "check", create=True, side_effect=lambda: next(checks) % 7 > 0)
     with hil.Bench(lab()) as bench:
+        bench.surfaces["ris"].check = lambda: next(checks) % 7 > 0
         run = hil.focus(bench, allowed)
         assert run["readings"] == reads.call_count <= allowed
         assert not bench.source.radiating
@@ -72,10 +71,11 @@ def test_a_search_that_ends_wrong_loses_to_a_pattern_that_it_tried(mocker):
     assert hil.focus(lab(), 20)["pattern"] == hil.set_pattern(lab(), steer=0)["pattern"]
 
 
-def test_a_board_with_fixed_patterns_is_shown_no_others(mocker):
+def test_a_board_with_fixed_patterns_is_shown_no_others():
     beams = hil.make_codebook(lab(), [-40, 0, 40]).codes
-    mocker.patch.object(SimSurface, "fixed_patterns", beams, create=True)
-    taken = read_measurements(hil.focus(lab()).path)
+    bench = hil.Bench(lab())
+    bench.surfaces["ris"].fixed_patterns = beams
+    taken = read_measurements(hil.focus(bench).path)
     assert (taken.codes["ris"] == beams[[0, 1, 2, 1]]).all()
 
 

@@ -27,7 +27,7 @@ FULL = bool(os.environ.get("METAHIL_FULL_SCAN"))
 BEAMS, ANGLES = (
     (np.arange(-45, 46, 3), np.arange(-60, 61, 2)) if FULL else ([-30, 18], range(-42, 43, 3))
 )
-STEP_DEG = ANGLES[1] - ANGLES[0]
+STEP_DEG = int(ANGLES[1] - ANGLES[0])
 README = Path(__file__).parents[2] / "README.md"
 PYTHON = [sys.executable, "-X", "importtime", "-m", "hil"]
 

@@ -7,8 +7,10 @@ import pytest
 
 import hil
 from hil.calibration.formats import read_measurements
+from hil.common.codebooks import Codebook
 from hil.daily import scanning
 from hil.daily.moves import Route
+from hil.emulate import Emulation
 from hil.sim_backends.meter import SimMeter
 from hil.sim_backends.positioner import SimPositioner
 from hil.sim_backends.surface import SimSurface
@@ -40,8 +42,8 @@ def test_two_axes_go_back_and_forth_in_silence_and_the_codebook_is_stored_once(m
         move(self, position_deg)
 
     mocker.patch.object(SimPositioner, "move", moving)
-    store = mocker.patch.object(SimSurface, "store", create=True)
     with hil.Bench(lab(TILT)) as bench:
+        store = bench.surfaces["ris"].store = mocker.Mock()
         run = hil.scan(bench, BEAMS, {"tilt": [0, 20], "arm": "-30:30:30"}, out="scan")
         assert not bench.source.radiating
         assert (world(bench).codes["ris"] == BEAMS.codes[run["best"]["id"]]).all()
@@ -118,10 +120,9 @@ def test_readings_under_a_lost_pattern_are_taken_again(mocker):
         write(self, codes * (not lost))
 
     mocker.patch.object(SimSurface, "write", resetting)
-    mocker.patch.object(
-        SimSurface, "check", create=True, side_effect=lambda: not (lost and lost.pop())
-    )
-    assert hil.scan(lab(), BEAMS, ARM).details == whole.details
+    bench = hil.Bench(lab())
+    bench.surfaces["ris"].check = lambda: not (lost and lost.pop())
+    assert hil.scan(bench, BEAMS, ARM).details == whole.details
 
 
 def test_the_time_left_follows_the_pace(mocker, caplog):
@@ -131,3 +132,24 @@ def test_the_time_left_follows_the_pace(mocker, caplog):
         hil.scan(lab(), BEAMS, ARM)
     assert "3 of 15 readings, about 4 min left" in caplog.messages
     assert "12 of 15 readings, about 60 s left" in caplog.messages
+
+
+def test_a_board_that_applies_numbers_keeps_the_best_pattern():
+    changes = {"surfaces.ris.bits": 1, "emulation.ris.driver": "nearfieldris", "positioners": {}}
+    with Emulation(lab(changes)) as emulation:
+        beams = hil.make_codebook(emulation.document, "-30:30:30")
+        best = hil.scan(emulation.document, beams)["best"]
+        level_dbm = hil.measure(emulation.document)["power_db"]
+        assert (best["id"], level_dbm) == (1, pytest.approx(best["power_db"], abs=0.1))
+        assert (emulation.world.codes["ris"] == beams.codes[1]).all()
+        assert not emulation.radiating
+
+
+def test_fit_reads_a_scan_and_a_focus(mocker):
+    mocker.patch("hil.loop.recording.write_report")
+    small = lab({"surfaces.ris.rows": 3, "surfaces.ris.cols": 3})
+    hil.focus(small, 150, out="focus")
+    assert hil.fit("focus", model="affine")["twin"]["rmse_db"] < 0.5
+    codes = np.random.default_rng(0).integers(4, size=(40, 1, 3, 3))
+    hil.scan(small, Codebook(codes), "arm=-40:40:20", out="scan")
+    assert hil.fit("scan")["twin"]["rmse_db"] < 1
