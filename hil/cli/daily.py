@@ -176,7 +176,7 @@ def runs(
     found = hil.list_runs(*folders or ())
     listed, differences = found["runs"], found["differences"]
     if not listed:
-        places = ", ".join(map(str, folders or ["runs"]))
+        places = ", ".join(map(str, folders or ())) or "runs"
         return Output(found, lines=[f"There are no runs in {places}."])
     lines = []
     for number, run in enumerate(listed, 1):

@@ -44,7 +44,7 @@ def keep_measurements(run: Run) -> None:
     journal = run.path / JOURNAL_FILE
     if not (run.path / MEASUREMENTS_FILE).exists():
         taken = read_journal(journal)
-        faint = ~taken.response.any(axis=(1, 2, 3))
+        faint = np.asarray(~taken.response.any(axis=(1, 2, 3)))
         response = np.abs(taken.response) if taken.phase == "power" else taken.response
         taken = replace(taken, response=response, missing=faint if faint.any() else None)
         taken.save(run.path / MEASUREMENTS_FILE)

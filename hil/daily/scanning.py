@@ -180,7 +180,7 @@ class _Scan:
         metrics["beams"] = [self._peak(*pair) for pair in enumerate(peaks.tolist())]
         rows.append(("best level", f"{best['power_db']:.1f} {self._levels.unit}"))
         rows.append(("best pattern", _described(book.entry(index))))
-        rows += [(f"best position of {n}", f"{deg:g}°") for n, deg in best["position"].items()]
+        rows += [(f"best position of {n}", f"{deg:g}°") for n, deg in route.position(step).items()]
         grid = np.empty((*map(len, route.axes.values()), len(book)))
         for step, levels_db in enumerate(self._levels_db):
             grid[route.indices(step)] = levels_db

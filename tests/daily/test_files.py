@@ -76,7 +76,7 @@ def test_a_trained_run_exports_its_responses_and_codes(small_run):
     assert (held["trained_codes"] == trained.squeeze()).all()
     assert held["results"]["accuracy"] == small_run["accuracy"]
     hil.export_run(small_run, "run.csv")
-    assert np.float32(rows("run.csv")[5]["im_rx1_tx0"]) == taken.response[5, 0, 1, 0].imag
+    assert np.float32(rows("run.csv")[5]["im_tone1_rx1_tx0"]) == taken.response[5, 1, 1, 0].imag
     assert json.loads(rows("run-codes.csv")[0]["codes"]) == trained.ravel().tolist()
     assert hil.set_pattern(SMALL_BENCH, "run-codes.csv")["pattern"] == held["trained_pattern"]
 
@@ -126,3 +126,9 @@ def test_each_kind_of_scan_has_its_plots(elevation, move, captions):
     assert [c[: len(start)] for (c, _), start in zip(plots, captions, strict=True)] == captions
     if move:  # the dots that mark the peaks lie on the diagonal
         assert plots[-1][1].axes[0].lines[0].get_xydata().tolist() == [[a, a] for a in (-30, 0, 30)]
+
+
+def test_the_manuals_example_runs():
+    manual = (Path(__file__).parents[2] / "docs" / "daily.md").read_text(encoding="utf-8")
+    exec(manual.partition("```python")[2].partition("```")[0], {})
+    assert loadmat("scan.mat")["codes"].shape == (7 * 13, 1, 16, 16)
