@@ -1,6 +1,6 @@
 """A lab's morning, as it types it: real drivers against emulated instruments, a process a command.
 
-METAHIL_FULL_SCAN=1 scans 31 beams at 61 angles, which takes about a minute.
+METAHIL_FULL_SCAN=1 scans 31 beams at 61 angles, which takes a minute or more.
 """
 
 import json

@@ -10,6 +10,7 @@ from hil.calibration.formats import read_measurements
 from hil.common.codebooks import Codebook
 from hil.daily import scanning
 from hil.daily.moves import Route
+from hil.drivers.surfaces.board import Board
 from hil.emulate import Emulation
 from hil.sim_backends.meter import SimMeter
 from hil.sim_backends.positioner import SimPositioner
@@ -134,15 +135,17 @@ def test_the_time_left_follows_the_pace(mocker, caplog):
     assert "12 of 15 readings, about 60 s left" in caplog.messages
 
 
-def test_a_board_that_applies_numbers_keeps_the_best_pattern():
+def test_a_board_that_applies_numbers_keeps_the_best_pattern(mocker):
     changes = {"surfaces.ris.bits": 1, "emulation.ris.driver": "nearfieldris", "positioners": {}}
     with Emulation(lab(changes)) as emulation:
         beams = hil.make_codebook(emulation.document, "-30:30:30")
+        openings = mocker.spy(Board, "open")
         best = hil.scan(emulation.document, beams)["best"]
         level_dbm = hil.measure(emulation.document)["power_db"]
         assert (best["id"], level_dbm) == (1, pytest.approx(best["power_db"], abs=0.1))
         assert (emulation.world.codes["ris"] == beams.codes[1]).all()
         assert not emulation.radiating
+        assert [call.args[0].line.avoids_reset for call in openings.call_args_list] == [True] * 2
 
 
 def test_fit_reads_a_scan_and_a_focus(mocker):
