@@ -343,7 +343,7 @@ class LineSettings(RetrySettings):
 
     @model_validator(mode="after")
     def _chunks_can_act(self) -> Self:
-        if self.chunk_bytes is None and "chunk_pause_s" in self.model_fields_set:
+        if self.chunk_bytes is None and self.changed("chunk_pause_s"):
             raise InputError("chunk_pause_s needs chunk_bytes")
         if self.chunk_bytes and self.resource and is_message_based(self.resource):
             raise InputError(f"{self.resource} takes whole messages, so remove chunk_bytes")

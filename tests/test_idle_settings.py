@@ -7,9 +7,9 @@ from hil import config
 from hil.bench import Bench
 from hil.common.errors import InputError
 from hil.loop.experiment import Experiment, split_overrides
+from hil.loop.idle import refuse_idle_model_keys
 from hil.loop.plan import Plan
 from hil.studies.file import Grid
-from hil.systems.idle import refuse_idle
 
 DIGITS = {"data.name": "digits"}
 ONE_STREAM = {"model.streams": 1}
@@ -65,4 +65,6 @@ def test_one_stream_claims_no_precoding():
 def test_no_point_of_a_minn_study_is_refused(name, scale):
     for point in Grid.load(name, scale).points:
         experiment = Experiment.load(point.sources.experiment, split_overrides(point.overrides)[0])
-        refuse_idle(experiment.model, experiment.model.idle_rules(not experiment.file.fading))
+        unbuilt = experiment.system.__new__(experiment.system)  # the rules need only the settings
+        unbuilt.settings = experiment.model
+        refuse_idle_model_keys(unbuilt, on_a_bench=not experiment.file.fading)

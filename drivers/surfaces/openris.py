@@ -59,7 +59,7 @@ class OpenRis(Board):
         self._tiles = settings.tiles
         self._digits = np.array(_DIGITS[settings.polarisation], np.uint8)
         cols, levels = SIDE * len(self._tiles), len(self._digits)
-        if "cols" in settings.model_fields_set and settings.cols != cols:
+        if settings.changed("cols") and settings.cols != cols:
             raise InputError(f"cols is {settings.cols}, but tiles makes {cols} columns")
         if levels > 2 and settings.cell_table is None:
             raise InputError("independent polarisations need a cell_table with four rows")

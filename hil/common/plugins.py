@@ -10,7 +10,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator, MutableMapping
 from functools import cached_property
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -41,28 +41,27 @@ class Registry(MutableMapping[str, Any]):
         return self[name.lower()]
 
     @cached_property
-    def _entries(self) -> dict[str, Any]:
+    def _loaders(self) -> dict[str, Callable[[], Any]]:
         points = (p for p in entry_points(group=self._group) if p.name.startswith(self._prefix))
-        return {point.name.removeprefix(self._prefix).lower(): point for point in points}
+        return {point.name.removeprefix(self._prefix).lower(): point.load for point in points}
 
     def __getitem__(self, name: str) -> Any:
-        entry = self._entries[name]
-        return entry.load() if isinstance(entry, EntryPoint) else entry
+        return self._loaders[name]()
 
     def __contains__(self, name: object) -> bool:
-        return name in self._entries  # without importing it
+        return name in self._loaders  # without importing it
 
     def __setitem__(self, name: str, code: Any) -> None:
-        self._entries[name.lower()] = code
+        self._loaders[name.lower()] = lambda: code
 
     def __delitem__(self, name: str) -> None:
-        del self._entries[name]
+        del self._loaders[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._entries)
+        return iter(self._loaders)
 
     def __len__(self) -> int:
-        return len(self._entries)
+        return len(self._loaders)
 
 
 def is_own(name: str) -> bool:

@@ -39,6 +39,10 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
+    def changed(self, key: str) -> bool:
+        """Whether `key` is off its default. A run's record spells out every default."""
+        return bool(getattr(self, key) != type(self).model_fields[key].default)
+
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, data: Any) -> Any:

@@ -79,7 +79,7 @@ def _stability(meter: Meter, times_s: np.ndarray, responses: np.ndarray) -> Find
 
 
 def _frames(counts: dict[str, int]) -> Finding:
-    captures = counts.pop("captures")
+    captures = counts.pop("captures") - counts.pop("stalled", 0)  # those were the host's fault
     counts.pop("clipped", None)  # a matter for the headroom
     result = f"{captures - sum(counts.values())} of {captures} whole"
     result += "".join(f", {number} {fault}" for fault, number in counts.items())

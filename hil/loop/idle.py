@@ -77,8 +77,8 @@ def refuse_idle_model_keys(system: System, on_a_bench: bool) -> None:
     rules = system.idle_rules(on_a_bench) if isinstance(system, HasIdleRules) else ()
     for keys, idle, purpose in rules:
         for key in keys:
-            default = type(system.settings).model_fields[key].default
-            if idle and getattr(system.settings, key) != default:
+            if idle and system.settings.changed(key):
+                default = type(system.settings).model_fields[key].default
                 instead = "" if default is None else f", or set it to {json.dumps(default)}"
                 raise InputError(
                     f"model.{key} has no effect here: it is for {purpose}. Leave it out{instead}"

@@ -174,7 +174,7 @@ def test_what_is_no_measurement_file_is_named(tmp_path):
 
 
 def test_reading_needs_no_torch():
-    code = "import sys, hil.export, calibration.formats; assert 'torch' not in sys.modules"
+    code = "import sys, hil.export, hil.calibration.formats; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

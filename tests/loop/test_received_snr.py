@@ -12,7 +12,7 @@ from hil.loop.scoring import SymbolMonitor
 class Distorting:
     """Each state is a gain. The residual is 20 dB down, and the thermal noise far below that."""
 
-    layout = SimpleNamespace(tones=2)
+    layout = SimpleNamespace(tones=2, rx=3)
 
     def __call__(self, states, symbols):
         clean = states["ris"].response[:, None, None] * symbols

@@ -79,3 +79,8 @@ def test_interrupting_a_cell_mutes_a_bench_that_stays_open(notebook):
     assert notebook(f"{send}; bench.transmitter.radiating") == {"text/plain": "True"}
     assert "KeyboardInterrupt" in notebook("print(flush=True); time.sleep(60)", interrupt=True)
     assert notebook("bench.transmitter.radiating") == {"text/plain": "False"}
+
+
+def test_entry_points_are_found_after_dask_has_replaced_their_finder():
+    program = "import importlib_metadata, hil; hil.Bench('sim-ris')"
+    subprocess.run([sys.executable, "-c", program], check=True)
