@@ -58,9 +58,11 @@ def noise_log(index: int) -> calibration.Measurements:
     return calibration.Measurements(layout, codes, response)
 
 
-def fitted(logs: int) -> Iterator[dict[str, Any]]:
+def fitted(logs: int, power_only: bool = False) -> Iterator[dict[str, Any]]:
     """Each log's verdict, from a fit with the default settings."""
     for index in range(logs):
+        if power_only and "power" not in KINDS[index % len(KINDS)]:
+            continue
         log, started_s = noise_log(index), time.process_time()
         with quietly():
             twin = calibration.fit(log)
@@ -77,8 +79,9 @@ def fitted(logs: int) -> Iterator[dict[str, Any]]:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.noise_logs")
     parser.add_argument("logs", type=int, nargs="?", default=100)
-    rows = []
-    for row in fitted(parser.parse_args().logs):
+    parser.add_argument("--power-only", action="store_true", help="skip the logs that have phase")
+    options, rows = parser.parse_args(), []
+    for row in fitted(options.logs, options.power_only):
         print(json.dumps(row), flush=True)
         rows.append(row)
     summary = {

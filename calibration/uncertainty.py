@@ -133,6 +133,8 @@ class _Posterior:
         learned = amplitudes.regress(readings, variances, steps, response * self._turn).variances
         variances = replace(variances, outlying=learned.outlying) if known else learned
         self.linear = Linearised(readings, response * self._turn, variances)
+        # The validation rows vouch for patterns that are as well known as a row left out.
+        self._usual = float(np.median(self.linear.left_out_variance()))
         self._rivals: list[amplitudes.Solution] = []
         numbers: dict[bytes, int] = {}
         self._group = np.array([numbers.setdefault(c.tobytes(), len(numbers)) for c in features.T])
@@ -157,9 +159,8 @@ class _Posterior:
         )
         noise = self.linear.variances.noise(level)
         # Away from the log, small faults of the model add up as well as the noise does.
-        along += _EXTRAPOLATION * (along - noise).clip(0) + np.outer(
-            self._split(features), self._shares
-        )
+        along += _EXTRAPOLATION * (along - np.maximum(noise, self._usual * self._shares)).clip(0)
+        along += np.outer(self._split(features), self._shares)
         # An error t across the phasor adds about t^2 / 2 level, and at most its own size.
         curved = 3 * across**2 / (4 * level**2 + 3 * across + 1e-30)
         beyond = self._misfit * (level - self._highest).clip(0) ** 2

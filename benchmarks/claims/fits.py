@@ -99,4 +99,5 @@ CLAIMS: dict[str, Claim] = {
     "fit-board-one-tone": partial(measure, Case("sim-ris", 1500, 40), range(3)),
     "fit-stack": partial(measure, Case("sim-stack", 1000, 30), range(10)),
     "fit-power": partial(measure, Case("sim-ris", 2000, 40, _UNCOUPLED, power_only=True), range(3)),
+    "fit-power-coupled": partial(measure, Case("sim-ris", 2000, 40, power_only=True), range(1)),
 }

@@ -185,6 +185,11 @@ class Linearised:
         explained = (slopes * self._prior) @ self._slopes.T @ self._root.T
         return (slopes**2 @ self._prior - np.square(explained).sum(1)).clip(0)
 
+    def left_out_variance(self) -> np.ndarray:
+        """The variance `[n]` of each row's amplitude, as the other rows alone predict it."""
+        leverage = (self.variance(self._slopes) / self.noise).clip(0, 1 - 1e-9)
+        return self.noise * leverage / (1 - leverage)
+
     def weight_variance(self) -> np.ndarray:
         """The posterior variance `[width]` of each complex weight."""
         return self.variance(np.eye(len(self._prior)))[1:].reshape(2, -1).sum(0)
