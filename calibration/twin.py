@@ -135,8 +135,8 @@ class Twin:
     def uncertainty_db(self, codes: CodesLike) -> np.ndarray:
         """How far a reading may lie from the forecast of a twin that was fitted to power.
 
-        It grows for patterns that are unlike those in the log. About 95% of readings lie within
-        twice this of the forecast.
+        It grows for patterns that are unlike those in the log. A 95% interval reaches
+        1.96 times this to each side of the forecast.
 
         Args:
             codes: Integers `[n, layers, rows, cols]`, as for `predict`.

@@ -118,7 +118,7 @@ class ModelSelection:
         self.candidates.append(Candidate(name, model, self._error_db(model), recipe, refit, losses))
 
     def fit_affine_models(self, wanted: ModelName) -> None:
-        """Add the closed-form models."""
+        """Add the affine models and, for magnitudes, the baselines that they must beat."""
         if self._power and wanted == "auto":
             for name, fitted, refit in self._power.candidates():
                 self.add(name, fitted, refit=refit)
