@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hil.calibration.positions.geometry import AXES, Mount
+from hil.calibration.positions.geometry import AXES, Mount, Scene, directions
 from hil.calibration.positions.model import OverPositions
 from hil.calibration.positions.scoring import levels_db
 
@@ -18,8 +18,7 @@ def fitted_geometry(model: OverPositions) -> dict[str, Any]:
     scene, weights = model.scene, model.weights
     known, mount = scene.geometry, scene.mount
     middles = model.array("positions").mean(0)
-    zeros = np.rad2deg([known.azimuth_zero, known.elevation_zero])
-    zeros = (zeros - middles + 180) % 360 - 180 + middles
+    zeros = (_broadside(scene) - middles + 180) % 360 - 180 + middles
     signs = mount.azimuth_sign, mount.elevation_sign
     first, second = {
         "surface": ("one antenna", "other antenna"),
@@ -27,12 +26,14 @@ def fitted_geometry(model: OverPositions) -> dict[str, Any]:
         "transmitter": ("receiver", "transmitter"),
     }[mount.moving]
     first_m, second_m = scene.distances_m.tolist()
+    facing = np.where([axis in model.axes for axis in AXES], zeros, middles)
+    to_first, to_second = scene.bearings(facing[None])[:, 0]
     antennas = {
-        first: _place(first_m, known.first_azimuth, known.first_elevation),
+        first: _place(first_m, to_first),
         second: {"distance_m": second_m},
     }
     if mount.moving == "surface":
-        antennas[second] = _place(second_m, -known.first_azimuth, known.second_elevation)
+        antennas[second] = _place(second_m, to_second)
     scale, floor = abs(model.array("scale").item()), model.array("floor")[0]
     return {
         "zero_deg": {a: float(z) for a, z in zip(AXES, zeros, strict=True) if a in model.axes},
@@ -51,8 +52,26 @@ def fitted_geometry(model: OverPositions) -> dict[str, Any]:
     }
 
 
-def _place(distance_m: float, azimuth: float, elevation: float) -> dict[str, float]:
-    azimuth_deg, elevation_deg = np.rad2deg([azimuth, elevation]).tolist()
+def _broadside(scene: Scene) -> np.ndarray:
+    """The position `[2]` at which the board faces the moving antenna, or midway between both.
+
+    A turning board's own zero of tilt trades against the antennas' height, and this does not.
+    """
+    known, mount = scene.geometry, scene.mount
+    zeros = np.rad2deg([known.azimuth_zero, known.elevation_zero])
+    if mount.moving != "surface":
+        return zeros
+    x, y, z = np.sum(directions(mount, known, zeros[None]), axis=0)[:, 0]
+    if mount.tilt_rides_on_turn:
+        turn, tilt = np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))
+    else:
+        turn, tilt = np.arctan2(y, np.hypot(x, z)), np.arctan2(z, x)
+    return zeros + np.rad2deg([mount.azimuth_sign * turn, mount.elevation_sign * tilt])
+
+
+def _place(distance_m: float, bearing: np.ndarray) -> dict[str, float]:
+    normal, along, up = bearing
+    azimuth_deg, elevation_deg = np.rad2deg([np.arctan2(along, normal), np.arcsin(up)]).tolist()
     return {"distance_m": distance_m, "azimuth_deg": azimuth_deg, "elevation_deg": elevation_deg}
 
 

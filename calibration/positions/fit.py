@@ -78,7 +78,7 @@ def fit_positions(measurements: Measurements, seed: int = 0, device: str = "cpu"
             "Much of how the readings vary is not explained. The likely causes are echoes in the "
             "room, which this twin does not model, and noise."
         )
-    known = sweep.seen[:, ~held].any(1)
+    known = np.flatnonzero(sweep.seen[:, ~held].any(1))
     positions, estimate = sweep.positions[known], estimate.rows(known)
     between = interpolated(estimate.scene, positions, estimate.background, fitter.rng)
     model = OverPositions.of(measurements.layout, estimate, positions, between, scale)
@@ -117,7 +117,7 @@ def one_tone(measurements: Measurements) -> Measurements:
 
 
 class _Fitter:
-    """The stages of one fit. It is given no held-out pattern's readings to look at."""
+    """The stages of one fit. They never see a held-out pattern's readings."""
 
     def __init__(
         self, measurements: Measurements, sweep: Sweep, part: np.ndarray, seed: int

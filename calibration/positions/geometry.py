@@ -122,7 +122,7 @@ class Scene:
     def pitch_m(self) -> np.ndarray:
         """The fitted distance between rows, and between columns."""
         stretch = np.exp([self.geometry.log_row_pitch, self.geometry.log_column_pitch])
-        return arranged(self.spec, self.mount.order)[1] * stretch
+        return np.array(arranged(self.spec, self.mount.order)[1]) * stretch
 
     @property
     def distances_m(self) -> np.ndarray:

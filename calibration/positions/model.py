@@ -121,7 +121,7 @@ class OverPositions(Model):
         if unknown := [axis for axis in at if axis not in AXES]:
             raise InputError(f"this twin knows no {unknown[0]}: give at={{{example}}}")
         try:
-            positions = np.atleast_2d(positions_of(self._fixed | dict(at)))
+            positions = np.atleast_2d(positions_of({**self._fixed, **at}))
         except (TypeError, ValueError) as error:
             raise InputError(f"at must hold numbers, as many for each angle ({error})") from error
         if positions.ndim != 2 or not np.isfinite(positions).all():

@@ -64,12 +64,12 @@ class Search:
 
     def best(self, count: int) -> list[Scene]:
         """The best geometry of each of the `count` best mounts."""
-        signs = [(1, -1) if varies else (1,) for varies in self._varies]
+        turns, tilts = ((1, -1) if varies else (1,) for varies in self._varies)
         nestings = (True, False) if self._varies.all() else (bool(self._varies[0]),)
         draws = self._rng.random((_FIRST_DRAWS, len(self._ranges)))
         leads = [
             _Lead(Mount(self._moving, *choices), draws)
-            for choices in product(self._tables, *signs, nestings)
+            for choices in product(self._tables, turns, tilts, nestings)
         ]
         for step in (*_STEPS, 0.0):
             for lead in leads:
@@ -175,7 +175,8 @@ def _explained(readings: np.ndarray, factors: np.ndarray) -> np.ndarray:
     size = np.linalg.norm(factors, axis=0).clip(1e-6)
     if np.iscomplexobj(readings):
         return np.abs(readings.astype("c8") @ (factors / size).conj()) ** 2
-    factors, basis = factors / size, []
+    factors = factors / size
+    basis: list[np.ndarray] = []
     for regressor in (factors.real, factors.imag, np.abs(factors) ** 2):
         rest = regressor - regressor.mean(0)
         for unit in basis:

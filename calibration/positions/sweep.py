@@ -1,8 +1,10 @@
 """A log over positions, as a table with a row for each position and a column for each pattern."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hil.calibration.measurements import Measurements
 from hil.calibration.positions.geometry import AXES, MOVERS
@@ -14,7 +16,7 @@ SAME_DECIMALS = 3  # angles in degrees that agree to this many decimals are one 
 _MIN_PATTERNS_A_POSITION = 5
 
 
-def positions_of(at: dict[str, np.ndarray]) -> np.ndarray:
+def positions_of(at: Mapping[str, ArrayLike]) -> np.ndarray:
     """`[n, 2]`: the azimuth and the elevation in degrees. One that `at` lacks is 0."""
     angles = np.broadcast_arrays(*(np.asarray(at.get(axis, 0.0), float) for axis in AXES))
     return np.stack(angles, axis=-1).round(SAME_DECIMALS) + 0.0  # which turns -0.0 into 0.0

@@ -88,7 +88,8 @@ def _beams(model: OverPositions, measurements: Measurements) -> dict[str, Any]:
     shown = [*np.flatnonzero(held)[:_HELD_OUT_PANELS], *np.flatnonzero(~held)][:_PANELS]
     along = int(np.argmax([len(np.unique(angles)) for angles in sweep.positions.T]))
     departure = np.abs(sweep.centred(sweep.values))
-    cuts, maps = [], []
+    cuts = []
+    maps: list[dict[str, Any]] = []
     for pattern in shown:
         codes, seen = sweep.codes[[pattern]], sweep.seen[:, pattern]
         # The cut passes where this pattern differs most from the others.

@@ -79,7 +79,8 @@ def _plan(facts: dict[str, Any]) -> Figure:
     axes.plot([-half_m, half_m], [0, 0], color="black", linewidth=4, label="surface")
     swept = np.zeros(1)
     if "azimuth_deg" in fitted["zero_deg"]:
-        logged = np.linspace(*facts["range_deg"]["azimuth_deg"], 90)
+        low, high = facts["range_deg"]["azimuth_deg"]
+        logged = np.linspace(low, high, 90)
         swept = fitted["sign"]["azimuth_deg"] * (logged - fitted["zero_deg"]["azimuth_deg"])
 
     def point(distance_m: float, azimuth_deg: Any) -> tuple[Any, Any]:

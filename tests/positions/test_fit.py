@@ -28,6 +28,7 @@ def test_the_geometry_is_the_bench_files(turntable_twin):
     assert found["cell_order"] == "row by row"
     assert found["sign"] == {"azimuth_deg": 1, "elevation_deg": 1}
     assert found["zero_deg"]["azimuth_deg"] == pytest.approx(SMALL.zero_deg, abs=2)
+    assert found["zero_deg"]["elevation_deg"] == pytest.approx(2.2, abs=1.5)  # midway between them
     places = found["antennas"].values()
     assert [abs(place["azimuth_deg"]) for place in places] == pytest.approx([21, 21], abs=4)
     assert sum(1 / place["distance_m"] for place in places) == pytest.approx(1.3, rel=0.25)
