@@ -19,6 +19,7 @@ from hil.common.layout import Layout
 MEAN = "mean"
 PLAIN_RIDGES: dict[str, Link] = {"ridge on amplitude": "amplitude", "ridge on dB": "dB"}
 _LEAST_STEP_WORK = 5e7  # what the overhead of one step is worth
+_AMPLE_ROWS_A_WEIGHT = 4  # with fewer, the affine model must show that it does not overfit
 _REGRESSION_STEPS = 12
 _STEPS = 40
 _FEW_STEPS = 10  # more would fit noise with the quadrature parts that the rows leave open
@@ -51,11 +52,12 @@ class PowerFits:
     def candidates(self) -> Iterator[tuple[str, Affine, Refit]]:
         """Each model's name, the model, and what refits it to more rows. Ties go to the earlier."""
         yield MEAN, *self._fitted("amplitude", self._fit_mean)
-        if self.determined:
+        ample = len(self._train) > _AMPLE_ROWS_A_WEIGHT * self.rank
+        if ample:
             yield "affine", *self.affine
         if self._affordable:
             yield "weighted ridge on amplitude", *self._solved("amplitude", self._regressions)
-        if not self.determined:
+        if not ample:
             yield "affine", *self.affine
         for name, link in PLAIN_RIDGES.items():
             yield name, *self._fitted(link, self._fit_ridge)

@@ -59,7 +59,9 @@ class PathPosterior:
         self._search = Waves(aperture, aperture.chirps, oversampling=2)
         self._main_rad, gain, self.static = start
         self.weights = gain * np.exp(1j * self._main_rad)
-        self.drawn_weights = self.weights + abs(gain) * complex_normal(rng, _CHAINS, aperture.cells) / 2
+        self.drawn_weights = (
+            self.weights + abs(gain) * complex_normal(rng, _CHAINS, aperture.cells) / 2
+        )
         self.drawn_statics = np.full(_CHAINS, self.static)
         self._power = 1.5 * abs(gain) ** 2
         self._echoes = np.zeros((len(_ECHOES), _CHAINS, aperture.cells), complex)
@@ -181,4 +183,6 @@ class PathPosterior:
             self._main_rad = self._search.phases(matches.argmax())
         relative = self.weights * np.exp(-1j * self._main_rad)
         error_rad = (relative / (relative.mean() + 1e-30)).imag
-        self._main_rad = self._main_rad + (terms @ error_rad / len(relative)).clip(-0.3, 0.3) @ terms
+        self._main_rad = (
+            self._main_rad + (terms @ error_rad / len(relative)).clip(-0.3, 0.3) @ terms
+        )

@@ -121,7 +121,11 @@ class PathSearch:
 
     def _shortfall_db(self, posterior: PathPosterior) -> float:
         """How far the present best pattern falls short of each draw's own, on average."""
-        aperture, weights, statics = self._aperture, posterior.drawn_weights, posterior.drawn_statics
+        aperture, weights, statics = (
+            self._aperture,
+            posterior.drawn_weights,
+            posterior.drawn_statics,
+        )
         codes = aperture.strongest(posterior.weights, posterior.static)[0]
         reached = np.abs(statics + weights @ aperture.values[codes])
         possible = [abs(aperture.strongest(*one)[1]) for one in zip(weights, statics, strict=True)]

@@ -126,5 +126,7 @@ def test_a_node_serves_it(file):
 
 
 def test_other_benches_load_no_torch():
-    code = "import sys, hil, hil.link.session; hil.Bench('sim-ris'); sys.exit('torch' in sys.modules)"
+    code = (
+        "import sys, hil, hil.link.session; hil.Bench('sim-ris'); sys.exit('torch' in sys.modules)"
+    )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
