@@ -21,7 +21,7 @@ from hil.loop.repeating import experiment_of, is_run_folder, recorded, with_late
 from hil.loop.training import note_models, train_into, untrained
 from hil.runs.folder import Run, check_free
 
-_OF_TRAINING = {"training", "control_training", "model"}
+_OF_TRAINING = {"training", "control_training", "converged", "epochs", "model"}
 
 
 def run(

@@ -35,6 +35,10 @@ def idle_settings(
             ("training.bench_steps", "training.surfaces_only"),
             "the twin trainer takes no steps on the bench",
         )
+    if not training.patience:
+        idle["training.tolerance"] = "only a training with training.patience uses it"
+    elif not training.epochs:
+        idle["training.patience"] = "training.epochs is 0"
     if training.trainer != "spsa":
         idle["training.perturbation"] = "only the spsa trainer uses it"
     if training.polish_sweeps and on_fading and file.fading and file.fading.continuous:

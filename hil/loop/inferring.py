@@ -32,6 +32,7 @@ from hil.loop.training import (
     adapt_on_bench,
     checkpoint,
     forget_checkpoints,
+    limit_notes,
     note_models,
     train_models,
 )
@@ -60,7 +61,7 @@ def infer_into(run: Run, plan: Plan, models: Models, twin: Twin | None) -> None:
         note_bench_use(run, "infer", bench)
     main = tested[MAIN]
     found = main.findings(tested, tally) if isinstance(main, HasFindings) else Findings()
-    notes = [*found.notes, *(plan.channels.notes() if plan.channels else ())]
+    notes = [*limit_notes(run), *found.notes, *(plan.channels.notes() if plan.channels else ())]
     shown = {"tables": found.tables, "notes": notes}
     run.metrics |= {**found.figures, **{key: value for key, value in shown.items() if value}}
     run.details["charts"] = [asdict(chart) for chart in found.charts]

@@ -1,7 +1,6 @@
 """The training stage: the system that goes on the air, and those it is compared with."""
 
 import shutil
-from dataclasses import asdict
 
 import numpy as np
 import torch
@@ -99,6 +98,7 @@ def train_models(run: Run, plan: Plan, twin: Twin | None, resumable: bool = Fals
             seed,
             _TITLES.get(name, f"Baseline: {name}"),
             saved,
+            plan.task.generated,
         )
         # A stream of its own, so that a resumed run measures what an unbroken one does.
         if name != "digital" and modelled and isinstance(system, AfterTraining):
@@ -196,9 +196,22 @@ def note_models(run: Run, plan: Plan, models: Models, twin: Twin | None) -> None
     }
 
 
+def limit_notes(run: Run) -> list[str]:
+    """A note for each variant whose training ran into its limit."""
+    return [
+        f"The training of {name} did not converge: it ran into training.epochs."
+        for name, converged in run.metrics.get("converged", {}).items()
+        if not converged
+    ]
+
+
 def _note_effort(run: Run, name: str, effort: Effort) -> None:
-    facts = asdict(effort)
-    loss = facts.pop("loss")
+    facts = dict(vars(effort))
+    loss, plateau = facts.pop("loss"), facts.pop("plateau")
+    if plateau:
+        run.metrics.setdefault("converged", {})[name] = plateau.converged
+        run.metrics.setdefault("epochs", {})[name] = plateau.epochs
+        run.details.setdefault("validation_loss", {})[name] = plateau.losses
     if name == MAIN:
         run.details["loss"][effort.trainer] = loss
         run.metrics["training"].append(facts)

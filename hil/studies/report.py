@@ -1,6 +1,6 @@
 """A study's report. The terminal prints the same tables."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,10 @@ _MAX_TICKS = 10
 
 _RUNNING = "This study is still running. These are its figures so far."
 _KILLED = "This study's process was killed. To go on, sweep again with"
+_UNCONVERGED = (
+    "ran into training.epochs while the validation loss still fell. The plots ring their points. "
+    "Raise that limit before you draw a conclusion from them."
+)
 
 
 def write_study_report(study: Study, path: Path | None = None) -> Path:
@@ -52,6 +56,10 @@ def notes(study: Study) -> list[str]:
         found.append(_RUNNING if live else f"{_KILLED} --out {study.path}")
     if missing := sum(row["status"] != "done" for row in study.rows):
         found.append(f"{missing} of {len(study.rows)} trials have no result, and are in no mean.")
+    if cut := sum(_converged(row) is False for row in study.rows):
+        found.append(f"{cut} of {len(study.rows)} trials {_UNCONVERGED}")
+    for name in (name for name, start in study.starts.items() if _converged(start) is False):
+        found.append(f"The start {name} ran into training.epochs before it converged.")
     known = {mean.figure for mean in study.means}
     for plot in _wanted(study) if known else ():
         for name in filter(None, (*plot.y, plot.against)):
@@ -68,12 +76,15 @@ def tables(study: Study) -> dict[str, list[list[str]]]:
     axes = list(study.record["axes"])
     asked = [name for plot in _wanted(study) for name in plot.y or study.metrics]
     names = _figures(study, asked or study.metrics)
-    rows = [[*axes, "seeds", *names]]
+    converged = _convergence(study)
+    rows = [[*axes, "seeds", *["converged"] * bool(converged), *names]]
     for means in _grouped([m for m in study.means if m.figure in names], axes).values():
         cells = {mean.figure: _with_interval(mean) for mean in means}
         point = [shown(means[0].point[axis]) for axis in axes]
         seeds = str(min(mean.seeds for mean in means))
-        rows.append([*point, seeds, *(cells.get(name, "") for name in names)])
+        own = converged.get(shown(means[0].point))
+        tally = [f"{sum(own)} of {len(own)}" if own else "not checked"] * bool(converged)
+        rows.append([*point, seeds, *tally, *(cells.get(name, "") for name in names)])
     columns = [*axes, "seed", "error"]
     failed = [columns, *([shown(row[key]) for key in columns] for row in study.failed)]
     starts = [["start", "run", "figures"]]
@@ -93,6 +104,7 @@ def plots(study: Study) -> Iterator[tuple[str, Figure]]:
     """Each plot, with its caption."""
     varied = [axis for axis, values in study.record["axes"].items() if len(values) > 1]
     places = {(shown(m.point), m.figure): m.value for m in study.means}
+    unconverged = {point for point, trials in _convergence(study).items() if not all(trials)}
     for plot in _wanted(study):
         names, x = _figures(study, plot.y or study.metrics), plot.x.lower()
         values = study.record["axes"][x]
@@ -109,8 +121,23 @@ def plots(study: Study) -> Iterator[tuple[str, Figure]]:
                 for figure in plot.levels
                 if figure in start
             }
-            figure = _draw(plot, names, values, lines, places, levels)
+            figure = _draw(plot, names, values, lines, places, levels, unconverged)
             yield ", ".join(filter(None, (caption, panel))), figure
+
+
+def _converged(figures: Mapping[str, Any]) -> bool | None:
+    """Whether every variant of a run converged, or None if no training had a patience."""
+    flags = [value for name, value in figures.items() if name.startswith("converged.")]
+    return all(flags) if flags else None
+
+
+def _convergence(study: Study) -> dict[str, list[bool]]:
+    """For each point, whether each of its trials converged. Those without a patience are absent."""
+    found: dict[str, list[bool]] = {}
+    for trial, row in zip(study.record["trials"], study.rows, strict=True):
+        if (converged := _converged(row)) is not None:
+            found.setdefault(shown(trial["point"]), []).append(converged)
+    return found
 
 
 def _wanted(study: Study) -> list[Plot]:
@@ -159,6 +186,7 @@ def _draw(
     lines: dict[str, list[Mean]],
     places: dict[tuple[str, str], float | None],
     levels: dict[str, float],
+    unconverged: set[str],
 ) -> Figure:
     axis, count = plot.x.lower(), len(lines) * len(names)
     entries = count + len(levels)
@@ -174,11 +202,12 @@ def _draw(
 
     for line, (words, means) in enumerate(lines.items()):
         for kind, name in enumerate(names):
-            points = [(place(m), m.value, m.reach) for m in means if m.figure == name]
+            own = [mean for mean in means if mean.figure == name]
+            points = [(place(m), m.value, m.reach, shown(m.point) in unconverged) for m in own]
             if not points:
                 continue
-            table = np.array(points, float) * [1, *[100 if percent else 1] * 2]
-            x, y, reach = table[np.argsort(table[:, 0])].T
+            table = np.array(points, float) * [1, *[100 if percent else 1] * 2, 1]
+            x, y, reach, cut = table[np.argsort(table[:, 0])].T
             if not numeric:
                 x += 0.5 * ((line * len(names) + kind + 0.5) / count - 0.5)
             which = name.removeprefix(f"{_quantity(names)}.") if len(names) > 1 else ""
@@ -193,6 +222,8 @@ def _draw(
                 capsize=2,
                 label=label(", ".join(filter(None, (words, which)))).strip(),
             )
+            if cut.any():
+                axes.scatter(x[cut > 0], y[cut > 0], 160, facecolors="none", edgecolors="red")
     for kind, (words, level) in enumerate(levels.items()):
         style = {"color": "0.3", "linewidth": 1, "linestyle": _DASHES[1 + kind % 3]}
         axes.axhline(level * (100 if percent else 1), label=label(words), **style)

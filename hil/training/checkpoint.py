@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from hil.calibration.tensors import load_tensors, save_tensors
+from hil.training.plateau import Plateau
 from hil.training.weights import load_weights
 
 EVERY_S = 1.0
@@ -43,7 +44,13 @@ class Descent:
         cuda = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
         self._generators = [torch.default_generator, *generators, *cuda]
 
-    def restore(self, system: nn.Module, optimiser: torch.optim.Optimizer, losses: Tensor) -> int:
+    def restore(
+        self,
+        system: nn.Module,
+        optimiser: torch.optim.Optimizer,
+        losses: Tensor,
+        plateau: Plateau | None,
+    ) -> int:
         """Load what was saved, if anything, and return the steps already taken."""
         if not (stored := self._checkpoint.stored):
             return 0
@@ -53,19 +60,30 @@ class Descent:
         for index, generator in enumerate(self._generators):
             if str(index) in stored["random"]:
                 generator.set_state(stored["random"][str(index)])
+        if plateau:
+            for loss in stored["curve"]["validation"].tolist():
+                plateau.add(loss)
         done = stored["curve"]["losses"]
         losses[: len(done)] = done
         return len(done)
 
     def offer(
-        self, system: nn.Module, optimiser: torch.optim.Optimizer, losses: Tensor, force: bool
+        self,
+        system: nn.Module,
+        optimiser: torch.optim.Optimizer,
+        losses: Tensor,
+        plateau: Plateau | None,
+        force: bool,
     ) -> None:
         """Save, if it is time to, after the steps that gave `losses`."""
+        curves = {"losses": losses}
+        if plateau:
+            curves["validation"] = torch.tensor(plateau.losses, dtype=torch.float64)
         self._checkpoint.offer(
             lambda: {
                 "system": system.state_dict(),
                 "random": {str(i): g.get_state() for i, g in enumerate(self._generators)},
-                "curve": {"losses": losses},
+                "curve": curves,
                 **{f"adam {i}": state for i, state in optimiser.state_dict()["state"].items()},
             },
             force,

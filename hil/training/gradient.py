@@ -11,6 +11,7 @@ from hil.common.progress import progress
 from hil.data.sets import Split
 from hil.training.checkpoint import Descent
 from hil.training.divergence import require_converging, require_finite
+from hil.training.plateau import Plateau
 from hil.training.settings import TrainingSettings
 from hil.training.system import System
 
@@ -45,10 +46,12 @@ def descend(
     surfaces_only: bool = False,
     saved: Descent | None = None,
     on_progress: Callable[[float], None] = lambda done: None,
+    plateau: Plateau | None = None,
 ) -> list[float]:
     """Take `steps` of Adam on whatever gets a gradient, and return the loss curve.
 
     Nothing in a step copies to the host. Between epochs, the progress is offered to `saved`.
+    A `plateau` sets the fraction done, and may end the training before `steps`.
     """
     surfaces = list(system.surfaces.parameters())
     digital = [p for p in system.parameters() if all(p is not other for other in surfaces)]
@@ -63,14 +66,17 @@ def descend(
     device = device_of(system)
     losses = torch.zeros(steps, device=device)
     system.train(not surfaces_only)
-    first = saved.restore(system, optimiser, losses) if saved else 0
+    first = saved.restore(system, optimiser, losses, plateau) if saved else 0
+    steps = plateau.steps if plateau else steps
     epoch = math.ceil(len(split) / settings.batch_size)
     with progress(title, steps - first) as tick:
-        for step, batch in zip(
-            range(first, steps), batches(split, settings.batch_size, device), strict=False
-        ):
-            done = (step + 0.5) / steps
+        step, drawn = first, batches(split, settings.batch_size, device)
+        while step < steps:
+            batch = next(drawn)
+            done = plateau.done(step) if plateau else (step + 0.5) / steps
             on_progress(done)
+            if plateau and not step:
+                plateau.validate()
             ends = (1.0, _SURFACES_UNTIL if digital else 1.0)
             for group, rate, end in zip(optimiser.param_groups, rates, ends, strict=True):
                 group["lr"] = rate * max(0.0, min(done / _WARM_UP, 1.0, 2 * (1 - done / end)))
@@ -85,14 +91,18 @@ def descend(
             optimiser.step()
             if surfaces[0].grad is not None:
                 system.surfaces.confine()
-            if saved and ((step + 1) % epoch == 0 or step + 1 == steps):
-                saved.offer(system, optimiser, losses[: step + 1], force=step + 1 == steps)
+            step += 1
+            if plateau and step % epoch == 0:
+                plateau.validate()
+                steps = plateau.steps
+            if saved and (step % epoch == 0 or step == steps):
+                saved.offer(system, optimiser, losses[:step], plateau, force=step == steps)
             tick()
     for parameter, flag in zip(surfaces, trainable, strict=True):
         parameter.requires_grad_(flag)
     system.eval()
-    require_converging(system, losses)
-    return thinned(losses)
+    require_converging(system, losses[:steps])
+    return thinned(losses[:steps])
 
 
 def thinned(losses: Tensor) -> list[float]:

@@ -1,9 +1,17 @@
 """An experiment's `[training]` table."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
+from hil.common.errors import InputError
 from hil.common.settings import Settings
 
 Trainer = Literal["twin", "physics-aware", "spsa", "greedy", "conditional-mean", "fine-tune"]
@@ -14,6 +22,8 @@ class TrainingSettings(Settings):
 
     trainer: Trainer = "twin"
     epochs: NonNegativeInt = Field(60, le=100_000)
+    patience: NonNegativeInt = 0  # epochs without a better validation loss; `epochs` is the most
+    tolerance: float = Field(0.001, ge=0, lt=1)  # the least gain, as a share of the fall so far
     batch_size: PositiveInt = Field(128, le=2**16)
     learning_rate: PositiveFloat = 0.003
     surface_learning_rate: PositiveFloat = 0.05
@@ -22,6 +32,15 @@ class TrainingSettings(Settings):
     bench_steps: PositiveInt = Field(300, le=10_000_000)
     surfaces_only: bool = False  # the bench steps leave the digital parts as they are
     perturbation: PositiveFloat = 0.3  # SPSA's, against cell responses of size 1
+
+    @model_validator(mode="after")
+    def _can_converge(self) -> Self:
+        if 0 < self.epochs < 4 * self.patience:
+            raise InputError(
+                f"a patience of {self.patience} takes at least {4 * self.patience} epochs, and "
+                f"epochs, the most, is {self.epochs}"
+            )
+        return self
 
     @property
     def model_free(self) -> bool:

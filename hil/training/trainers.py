@@ -17,6 +17,7 @@ from hil.data.sets import Split
 from hil.training import discrete, gradient
 from hil.training.capabilities import TracksProgress, receiver_parameters
 from hil.training.checkpoint import Checkpoint, Descent
+from hil.training.plateau import Plateau, Validation, held_out
 from hil.training.settings import TrainingSettings
 from hil.training.system import System
 
@@ -34,6 +35,7 @@ class Effort:
     loss: list[float]  # means over equal spans of the steps
     surface_writes: int = 0
     bench_time_s: float = 0.0
+    plateau: Plateau | None = None  # of a training that `patience` could end
 
 
 @contextmanager
@@ -52,15 +54,32 @@ def train_on_model(
     seed: int = 0,
     title: str = "Training",
     checkpoint: Checkpoint | None = None,
+    generated: bool = False,
 ) -> Effort:
-    """Train through a differentiable channel: a twin, a fading model or a wire."""
-    steps = settings.epochs * math.ceil(len(split) / settings.batch_size)
-    saved = Descent(checkpoint, _generators(channel)) if checkpoint else None
+    """Train through a differentiable channel: a twin, a fading model or a wire.
+
+    With `settings.patience`, a part of `split` is held out. `generated` is the task's.
+    """
+    size, generators, plateau = settings.batch_size, _generators(channel), None
+    if settings.patience and settings.epochs:
+        split, held = held_out(split, seed, generated)
+        validation = Validation(system, channel, held, size, generators, seed)
+        plateau = Plateau(settings, math.ceil(len(split) / size), validation)
+    steps = settings.epochs * math.ceil(len(split) / size)
+    saved = Descent(checkpoint, generators) if checkpoint else None
     with seeded(seed, "training"):
         exact = gradient.backpropagation(system, channel)
         on_progress = system.on_training_progress if isinstance(system, TracksProgress) else _ignore
         loss = gradient.descend(
-            system, exact, split, steps, settings, title, saved=saved, on_progress=on_progress
+            system,
+            exact,
+            split,
+            steps,
+            settings,
+            title,
+            saved=saved,
+            on_progress=on_progress,
+            plateau=plateau,
         )
         on_progress(1.0)
         movable = all(p.requires_grad for p in system.surfaces.parameters())
@@ -68,7 +87,8 @@ def train_on_model(
             objective = discrete.Objective(system, channel, split, settings.batch_size)
             trials = settings.polish_sweeps * discrete.sweep_length(system)
             discrete.greedy(objective, trials, stream(seed, "polish"), "Polishing the codes")
-    return Effort("twin" if capability(channel, Forecasts) else "model", steps, loss)
+    trainer = "twin" if capability(channel, Forecasts) else "model"
+    return Effort(trainer, plateau.steps if plateau else steps, loss, plateau=plateau)
 
 
 def _ignore(done: float) -> None:
