@@ -123,6 +123,11 @@ def fit(
             "The twin explains little of how the response varies. The probes are too few or too "
             "noisy, or the surface does not move the channel."
         )
+    if usable and _is_regression(fitted):
+        notes.append(
+            "The twin knows only how each cell moves the level, so a working cell whose wave is "
+            "a quarter turn from the rest shows little influence."
+        )
     trusted = (selection.coverage.complete or start is not None) and chosen.error_db < -12
     seen = measurements.rows(~held)
     stuck = stuck_cells(fitted, chosen.error_db, seen, uncertainty) if trusted and usable else {}
@@ -143,9 +148,13 @@ def fit(
     return Twin(fitted, scores, references, held_out, uncertainty)
 
 
+def _is_regression(model: Model) -> bool:
+    return isinstance(model, Affine) and model.link != "field"
+
+
 def _can_update(twin: Twin) -> bool:
     """A regression of magnitudes has no links that could move."""
-    return twin.usable and not (isinstance(twin.model, Affine) and twin.model.link != "field")
+    return twin.usable and not _is_regression(twin.model)
 
 
 def _uncertainty(chosen: Candidate, measurements: Measurements) -> Uncertainty | None:
