@@ -73,6 +73,8 @@ def fit(
     measurements = measurements.heard()
     model = checked_model(model)
     if moving_axes(measurements):
+        if model != "auto" or start is not None:
+            raise InputError("a twin over positions has one model, and is never updated")
         # That package builds on this one.
         from hil.calibration.positions import fit_positions
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hil.calibration.fitting import starts
+from hil.calibration.fitting import few_paths, starts
 from hil.calibration.fitting.coverage import coverage, is_flat, moving_axes
 from hil.calibration.fitting.data import Data, Part, parts, robust_mean
 from hil.calibration.fitting.descent import COUPLING, LINKS, Stage, descend
@@ -124,6 +124,8 @@ class ModelSelection:
                 self.add(name, fitted, refit=refit)
         elif wanted in ("auto", "affine"):
             self.add("affine", self._affine, refit=self._power.affine[1] if self._power else None)
+        if wanted == "auto":
+            self._fit_few_paths()
         specs = self.layout.surfaces.values()
         useful = (
             self.train.phase == "known"
@@ -228,6 +230,14 @@ class ModelSelection:
                 descend(
                     model, data or self.train, self.validation, stage, self.generator, tick, centres
                 )
+
+    def _fit_few_paths(self) -> None:
+        has_phase = self.train.phase == "known"
+        if (has_phase or self._power) and few_paths.suits(self.layout, len(self.train), has_phase):
+            seed, device = self.generator.initial_seed(), self.generator.device
+            paths = few_paths.FewPaths(self.layout, has_phase, seed, device)
+            if paths.fit(self.train):
+                self.add(few_paths.FEW_PATHS, paths.model, refit=paths.fit)
 
     @property
     def _affine(self) -> Affine:

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import solve_triangular
 
+from hil.calibration.paths.magnitudes import Expected, equations
+from hil.calibration.paths.strongest import Path
 from hil.calibration.paths.waves import Aperture, Waves
 from hil.common.seeds import complex_normal
 
@@ -32,7 +34,7 @@ class _Rows:
 
     reading: np.ndarray
     turn: np.ndarray
-    target: np.ndarray  # the magnitude along a reading's phase, or 0 across it
+    target: np.ndarray  # first along each reading's phase, and then across it
     variance: np.ndarray  # of an error that the equation has of its own
     noises: np.ndarray  # [3, equations]: what each kind of noise adds, at a share of 1
     drift: np.ndarray  # what a steady turn of the phase adds, at its prior rms
@@ -44,7 +46,7 @@ class PathPosterior:
     Args:
         aperture: The board.
         has_phase: Whether readings are complex. If not, they are magnitudes.
-        start: The strongest path's phases `[cells]`, each cell's gain, and the static term.
+        start: The strongest path.
         rng: Draws the chains.
     """
 
@@ -52,20 +54,21 @@ class PathPosterior:
         self,
         aperture: Aperture,
         has_phase: bool,
-        start: tuple[np.ndarray, complex, complex],
+        start: Path,
         rng: np.random.Generator,
     ) -> None:
         self._aperture, self._has_phase, self._rng = aperture, has_phase, rng
         self._search = Waves(aperture, aperture.chirps, oversampling=2)
-        self._main_rad, gain, self.static = start
-        self.weights = gain * np.exp(1j * self._main_rad)
-        self.drawn_weights = (
-            self.weights + abs(gain) * complex_normal(rng, _CHAINS, aperture.cells) / 2
+        self._main_rad, self.static = start.phases_rad, start.static
+        self.weights = start.gain * np.exp(1j * self._main_rad)
+        self.drawn_weights = self.weights + start.rest * complex_normal(
+            rng, _CHAINS, aperture.cells
         )
         self.drawn_statics = np.full(_CHAINS, self.static)
-        self._power = 1.5 * abs(gain) ** 2
+        self._power = abs(start.gain) ** 2 + start.rest**2
+        self._left_out = Expected.of(np.zeros((1, 0)))
         self._echoes = np.zeros((len(_ECHOES), _CHAINS, aperture.cells), complex)
-        self._shares = np.array([_FREE, *_NOISES])
+        self._shares = np.array([start.rest**2 / self._power / 2, *_NOISES])
 
     def update(self, values: np.ndarray, readings: np.ndarray, sweeps: int = 1) -> None:
         """Move the chains on, given all readings `[n]` and their cells' values `[n, cells]`."""
@@ -81,7 +84,7 @@ class PathPosterior:
 
     def _sweep(self, rows: _Rows, values: np.ndarray, gram: np.ndarray) -> None:
         design, smooth = rows.turn[:, None] * values[rows.reading], self._main_basis()
-        static_rms = np.sqrt(np.mean(rows.target**2))
+        static_rms = np.sqrt(np.mean(rows.noises[1]))
         factors = np.column_stack([design @ smooth.T, static_rms * rows.turn, rows.drift])
         turned = gram[np.ix_(rows.reading, rows.reading)] * np.outer(rows.turn, rows.turn.conj())
         free, noise = self._power * turned.real / 2, self._shares[1:] @ rows.noises + rows.variance
@@ -105,33 +108,34 @@ class PathPosterior:
         statics = static_rms * sizes[:, len(smooth)]
         self.weights, self.drawn_weights = weights[0], weights[1:]
         self.static, self.drawn_statics = complex(statics[0]), statics[1:]
-        self._learn_shares(left @ precision, precision, free, rows.noises)
+        duals = left @ precision
+        self._learn_shares(duals, precision, free, rows.noises)
+        if not self._has_phase:
+            turn = rows.turn[: len(values)]
+            self._left_out = Expected.left_out(precision, duals, rows.target, rows.variance, turn)
 
     def _rows(self, values: np.ndarray, readings: np.ndarray) -> _Rows:
-        count, power = len(readings), np.abs(readings) ** 2
+        count, sizes = len(readings), np.abs(readings)
         if self._has_phase:
-            turn, target = np.exp(-1j * np.angle(readings)), np.abs(readings)
-            across, variance = np.arange(count), np.zeros(count)
+            turn = np.exp(-1j * np.angle(readings))
+            target, variance = np.pad(sizes, (0, count)), np.zeros(2 * count)
         else:
-            turn = np.exp(-1j * np.angle(values @ self.weights + self.static))
-            drawn = self.drawn_weights @ values.T + self.drawn_statics[:, None]
-            # Where the phase is in doubt, a part of the magnitude lies across the expected phase.
-            doubt = np.mean((drawn * turn).imag ** 2, axis=0)
-            target, variance = power / np.sqrt(power + doubt), doubt**2 / (power + doubt) / 2
+            drawn = Expected.of(self.drawn_weights @ values.T + self.drawn_statics[:, None])
+            turn, target, variance = equations(sizes, self._left_out.extended(drawn))
             # Magnitudes leave one common phase open, which the strongest reading holds still.
-            across = power.argmax(keepdims=True)
-        reading = np.append(np.arange(count), across)
-        along = np.arange(len(reading)) < count
-        floor = np.full(len(reading), self._power * self._aperture.cells / 2)
-        floor[count:] *= 1 if self._has_phase else 0.01
-        turning = ~along * self._has_phase
+            top = sizes.argmax()
+            turn[top] = np.exp(-1j * np.angle(drawn.mean[top]))
+            target[[top, top + count]], variance[[top, top + count]] = (sizes[top], 0), 0
+        reading, along = np.tile(np.arange(count), 2), np.arange(2 * count) < count
+        turning = ~along * self._has_phase * sizes[reading]
+        floor = np.full(2 * count, self._power * self._aperture.cells / 2)
         return _Rows(
             reading=reading,
-            turn=np.append(turn, -1j * turn[across]),
-            target=np.pad(target, (0, len(across))),
-            variance=np.pad(variance, (0, len(across))),
-            noises=np.stack([floor, along * power[reading], turning * power[reading]]),
-            drift=turning * np.sqrt(power[reading]) * _DRIFT_RAD * (reading / count - 1),
+            turn=np.append(turn, -1j * turn),
+            target=target,
+            variance=variance,
+            noises=np.stack([floor, along * sizes[reading] ** 2, turning**2]),
+            drift=turning * _DRIFT_RAD * (reading / count - 1),
         )
 
     def _main_basis(self) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Choosing each next pattern from the readings so far, to find the strongest in few readings."""
 
+import itertools
 import math
 from collections import deque
 
@@ -7,28 +8,26 @@ import numpy as np
 
 from hil.calibration.paths.posterior import PathPosterior
 from hil.calibration.paths.strongest import StrongestPath
-from hil.calibration.paths.waves import Aperture
+from hil.calibration.paths.waves import Aperture, is_one_board, nominal_waves
 from hil.common.layout import Codes, Layout
 from hil.common.seeds import stream
 from hil.common.threads import one_blas_thread
 from hil.common.units import decibels
 
-CELLS = (32, 10_000)  # the boards that it suits
-_FIRST_BEAMS = 6
 _MAX_BEAMS, _MAX_BEAM_SHARE = 48, 0.7  # wide beams, and their share of the readings
-_FOUND = 0.45  # the agreement of the strongest path's draws
-_BOLDNESS = 2.5  # patterns further from the best than a plain draw tell more above the noise
+# How far a pattern strays from the best, in plain draws. Bolder ones tell more above the noise.
+_BOLDNESS = (2.0, 1.4, 1.0, 0.7, 0.5, 0.35, 0.25, 0.17, 0.12)
+_SURE = 3.5  # the expected response over the rms across it
 _LITTLE_DB = 0.25  # the expected shortfall at which more readings would gain little
 _RECENT = 8
-_MAX_EQUATIONS = 2048
-_CHEAP_EQUATIONS = 200  # with more, several patterns are drawn from each update
+_FEWEST_A_CELL = 0.4  # readings; with fewer, the posterior may not know how much it lacks
+_MAX_READINGS = 1024
+_CHEAP_READINGS = 150  # with more, several patterns are drawn from each update
 
 
 def suits(layout: Layout) -> bool:
     """Whether `layout` is one board between one pair of antennas, as a few paths describe it."""
-    spec, *others = layout.surfaces.values()
-    alone = not others and spec.layers == layout.tx == layout.rx == 1
-    return alone and CELLS[0] <= spec.cells <= CELLS[1]
+    return is_one_board(layout) and layout.tx == layout.rx == 1
 
 
 class PathSearch:
@@ -45,33 +44,46 @@ class PathSearch:
         ((self._name, spec),) = layout.surfaces.items()
         self._aperture, self._has_phase = Aperture(spec, layout.wavelength_m), has_phase
         self._rng = stream(seed, "path search")
-        self._strongest = StrongestPath(self._aperture, has_phase, _nominal_wave(layout))
+        nominal = None if (waves := nominal_waves(layout)) is None else waves[0, 0]
+        self._strongest = StrongestPath(self._aperture, has_phase, nominal)
         self._beams = max(min(_MAX_BEAMS, round(_MAX_BEAM_SHARE * readings)), 1)
         self._posterior: PathPosterior | None = None
         self._values: list[np.ndarray] = []
         self._readings: list[complex] = []
         self._unit: np.ndarray | None = None  # the first response that was heard
         self._unused = 0  # readings since the last update
+        self._turns = itertools.count()  # the chains take turns
         self._shortfalls_db: deque[float] = deque(maxlen=_RECENT)
 
     def next_pattern(self) -> Codes | None:
         """The surface's `[1, rows, cols]`, or None if more readings would gain little."""
-        with one_blas_thread():
-            return None if self._enough() else self._codes(self.informative_pattern())
+        return None if self._enough() else self.informative_pattern()
 
-    def informative_pattern(self) -> np.ndarray:
-        """The codes `[cells]` to read next, however little is left to gain."""
+    def informative_pattern(self) -> Codes:
+        """A pattern to read, however little is left to gain. Several may be asked for at once."""
+        with one_blas_thread():
+            return self._codes(self._next_codes())
+
+    def _next_codes(self) -> np.ndarray:
         if len(self._readings) < self._beams or self._unit is None:
             waves, statics = self._strongest.draw(self._rng)
-            if len(self._readings) < _FIRST_BEAMS or self._strongest.agreement(waves) < _FOUND:
+            if not self._strongest.is_found(waves):
                 self._posterior = None  # a path that seemed found may have failed its test
                 return self._strongest.next_pattern(waves, statics, self._rng)
         chains = len(self._posterior.drawn_weights) if self._posterior else 1
-        due = min(math.ceil((self._equations / _CHEAP_EQUATIONS) ** 2), chains)
+        due = min(math.ceil((len(self._readings) / _CHEAP_READINGS) ** 2), chains)
         posterior = self._updated(sweeps=int(self._unused >= due))
-        mean, drawn = posterior.weights, posterior.drawn_weights[len(self._readings) % chains]
+        mean, drawn = posterior.weights, posterior.drawn_weights[next(self._turns) % chains]
         response = self._aperture.strongest(mean, posterior.static)[1]
-        return self._aperture.matched((mean + _BOLDNESS * (drawn - mean)) * response.conjugate())
+        fields = (mean + np.outer(_BOLDNESS, drawn - mean)) * response.conjugate()
+        patterns = self._aperture.matched(fields)
+        if self._has_phase:
+            return patterns[0]
+        # A magnitude is only as good as a linear reading while its phase is sure.
+        sums = self._aperture.values[patterns] @ posterior.drawn_weights.T + posterior.drawn_statics
+        sums *= np.sign(sums.mean(1, keepdims=True)).conj()
+        sure = sums.real.mean(1) > _SURE * np.sqrt(np.mean(sums.imag**2, 1))
+        return patterns[sure.argmax() if sure.any() else -1]
 
     def record(self, codes: Codes, response: np.ndarray) -> None:
         """Take the reading of `codes`: complex `[tones, 1, 1]`, or magnitudes without phase."""
@@ -97,19 +109,18 @@ class PathSearch:
             posterior = self._updated(sweeps=6)
         return self._codes(self._aperture.strongest(posterior.weights, posterior.static)[0])
 
-    @property
-    def _equations(self) -> int:
-        return len(self._readings) * (2 if self._has_phase else 1)
-
     def _enough(self) -> bool:
         if self._unit is None:
             return len(self._readings) >= _MAX_BEAMS  # nothing is heard
         settled = len(self._shortfalls_db) == _RECENT and np.mean(self._shortfalls_db) < _LITTLE_DB
-        return settled or self._equations >= _MAX_EQUATIONS
+        fewest = _FEWEST_A_CELL * self._aperture.spec.control_count
+        return len(self._readings) >= (fewest if settled else _MAX_READINGS)
 
     def _updated(self, sweeps: int) -> PathPosterior:
         if self._posterior is None:
-            start = self._strongest.best()
+            start = self._strongest.best(
+                self._strongest.is_found(self._strongest.draw(self._rng)[0])
+            )
             self._posterior = PathPosterior(self._aperture, self._has_phase, start, self._rng)
             self._shortfalls_db.clear()
             sweeps += 4
@@ -133,12 +144,3 @@ class PathSearch:
 
     def _codes(self, flat: np.ndarray) -> Codes:
         return {self._name: flat.reshape(self._aperture.spec.shape)}
-
-
-def _nominal_wave(layout: Layout) -> np.ndarray | None:
-    """Each cell's phase factor `[cells]` on the line of sight between the stated antennas."""
-    (spec,), ends_m = layout.surfaces.values(), [*layout.antennas.tx_m, *layout.antennas.rx_m]
-    if len(ends_m) != 2:
-        return None
-    path_m = np.linalg.norm(spec.positions_m()[0] - np.array(ends_m)[:, None], axis=-1).sum(0)
-    return np.exp(-2j * np.pi * path_m / layout.wavelength_m)

@@ -1,6 +1,7 @@
 """Finding the strongest path, by a noisy bisection over every wave that it could lay."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,9 +13,21 @@ _STATIC_PHASES = 6
 _CAUTION = 0.85  # echoes make the errors heavier in the tails than the likelihood assumes
 _NOMINAL_SHARE = 0.7  # of the prior, near the wave that the antennas' stated positions give
 _DRAWS = 192
+_AGREEMENT = 0.45  # the share of power that two draws must have in common
+_FEWEST_READINGS = 6
 _LOBES = (1, 1, 2, 2, 3, 4, 6, 8, 12, 16)
 _BEAMS_A_SIZE = 4
 _ECHO_POWER = 0.7  # what the other paths add to a random pattern's reading, over this path's share
+
+
+@dataclass(frozen=True)
+class Path:
+    """A first guess of the weights: `gain * exp(j phases_rad)` `[cells]`, give or take `rest`."""
+
+    phases_rad: np.ndarray
+    gain: complex
+    rest: float
+    static: complex
 
 
 class StrongestPath:
@@ -63,16 +76,16 @@ class StrongestPath:
         static, wave = np.divmod(drawn, self._waves.count)
         return np.exp(1j * self._waves.phases(wave)), self._statics[static]
 
-    def agreement(self, waves: np.ndarray) -> float:
-        """The share of power that the drawn `waves` have in common, from 0 to 1."""
+    def is_found(self, waves: np.ndarray) -> bool:
+        """Whether the drawn `waves` agree on one path."""
         first, second = waves[::2], waves[1::2]
         overlap = np.abs((first * second.conj()).mean(1))
         if self._aperture.spec.levels == 2 and not self._has_phase:  # its conjugate reads the same
             overlap = np.maximum(overlap, np.abs((first * second).mean(1)))
-        return float(np.mean(overlap**2))
+        return len(self._readings) >= _FEWEST_READINGS and bool(np.mean(overlap**2) >= _AGREEMENT)
 
-    def best(self) -> tuple[np.ndarray, complex, complex]:
-        """The likeliest path: its phases `[cells]`, each cell's gain, and the static term."""
+    def best(self, found: bool = True) -> Path:
+        """The likeliest path. If it is not `found`, it gets no gain."""
         static, wave = np.unravel_index(self._log_posterior().argmax(), self._log_prior.shape)
         phases_rad, ratio = self._waves.phases(wave), self._statics[static]
         sums, readings = np.array(self._values) @ np.exp(1j * phases_rad), np.array(self._readings)
@@ -81,7 +94,14 @@ class StrongestPath:
         if self._has_phase:
             slope *= np.sign(np.vdot(moved - moved.mean(), readings)) or 1.0
         offset = np.mean(readings - slope * moved) * (1 if self._has_phase else np.sign(ratio))
-        return phases_rad, complex(slope) / math.sqrt(self._aperture.cells), complex(offset)
+        gain = complex(slope) / math.sqrt(self._aperture.cells)
+        if found:
+            return Path(phases_rad, gain, abs(gain) * math.sqrt(_ECHO_POWER), complex(offset))
+        # With no static term, a magnitude's variance is about a fifth of its power.
+        power = readings.var() * (1 if self._has_phase else 4.5) or 1.0
+        static = np.sqrt(max(np.mean(np.abs(readings) ** 2) - power, 0))
+        static = readings.mean() if self._has_phase else static
+        return Path(phases_rad, 0, math.sqrt(power / self._aperture.cells), complex(static))
 
     def next_pattern(
         self, waves: np.ndarray, statics: np.ndarray, rng: np.random.Generator
@@ -113,7 +133,7 @@ class StrongestPath:
         return 2 * (np.sqrt(usual * magnitude) - usual)
 
     def _log_posterior(self) -> np.ndarray:
-        """The error is tied to the path's own size, so a beam that finds nothing rules waves out."""
+        """The error is tied to the path's size, so a beam that finds nothing rules waves out."""
         count = len(self._readings)
         if count < 3 or not (observed := self._observed()).any():
             return self._log_prior

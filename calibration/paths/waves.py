@@ -11,12 +11,32 @@ import numpy as np
 from scipy import fft
 
 from hil.common.geometry import SurfaceSpec
+from hil.common.layout import Layout
 
+_CELLS = (32, 10_000)  # a smaller board resolves no paths, and a larger one takes too long
 _CHIRP_STEP_RAD = 1.6  # at the board's corner
 _MAX_CHIRPS = 12
 _FORESHORTENING = (1.0, 0.5)  # of the chirp along a row, since antennas stand off to the side
 _ANGLES = 256  # at which the best code is tabulated
 _COMMON_PHASES = 32
+
+
+def is_one_board(layout: Layout) -> bool:
+    """Whether `layout` has one single-layer surface, of a size that a few paths describe."""
+    spec, *others = layout.surfaces.values()
+    return not others and spec.layers == 1 and _CELLS[0] <= spec.cells <= _CELLS[1]
+
+
+def nominal_waves(layout: Layout) -> np.ndarray | None:
+    """Each cell's phase factor `[rx, tx, cells]` in sight of the antennas, if they are placed."""
+    (spec,), antennas = layout.surfaces.values(), layout.antennas
+    if not (antennas.rx_m and antennas.tx_m):
+        return None
+    out_m, in_m = (
+        np.linalg.norm(spec.positions_m()[0] - np.array(ends_m)[:, None], axis=-1)
+        for ends_m in (antennas.rx_m, antennas.tx_m)
+    )
+    return np.exp(-2j * np.pi * (out_m[:, None] + in_m) / layout.wavelength_m)
 
 
 class Aperture:

@@ -5,6 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
+from hil.calibration.paths.search import PathSearch, suits
 from hil.common.layout import Codes, Layout, count, take
 from hil.common.seeds import stream
 
@@ -34,6 +35,8 @@ def search_for(layout: Layout, readings: int, has_phase: bool, seed: int) -> Sea
         has_phase: Whether the responses have a true phase.
         seed: Fixes the patterns.
     """
+    if suits(layout):
+        return PathSearch(layout, readings, has_phase, seed)
     return GreedySearch(layout, readings, seed)
 
 

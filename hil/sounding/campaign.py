@@ -23,6 +23,7 @@ from hil.common.settings import Settings
 from hil.common.stored import JOURNAL_FILE, MEASUREMENTS_FILE
 from hil.link.radio import NO_PHASE
 from hil.link.session import SHOTS_PER_REFERENCE
+from hil.sounding import steering
 from hil.sounding.designs import Design, design, distinct_patterns
 from hil.sounding.instrument import sounding_instrument
 from hil.sounding.probes import NO_EFFECT, Prober, room_changes
@@ -96,6 +97,9 @@ def sound_to_floor(
         by_radio = sounding_instrument(bench) == "radio"
         if (prober if by_radio else Prober(bench, codes, "radio")).empty.phase != "known":
             raise RunError(NO_PHASE)
+    random = surveys and settings.design == "random"  # an update keeps to random patterns
+    if random and prober.empty.phase != "known" and steering.is_worthwhile(bench.layout, total):
+        prober.steering = steering.Steering(bench.layout, codes, seed)
     curve: list[tuple[int, float]] = []
     stopped_at, outdated = "budget", False  # the curve is outdated once the room changes
     with prober.journal(folder and folder / JOURNAL_FILE, resume=True):

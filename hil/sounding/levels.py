@@ -21,6 +21,9 @@ class Levels:
     whatever pattern the boards hold. The transmitter stays on from one `read` to the next, until
     `mute` is called, a reading fails or the block ends.
 
+    Args:
+        bench: A bench with a meter, an analyzer or radios.
+
     Attributes:
         unit: Of `power_db`: a meter's own, such as "dBm", and "dB" for an analyzer or radios.
         readings: How many were taken, retaken ones included. The radios' locking on is not counted.

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from itertools import tee
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 
@@ -38,6 +39,16 @@ _MAX_SETBACKS = 4  # changes of the room in a row, with no new probe checked bet
 def room_changes(measurements: Measurements) -> list[RoomChange]:
     """The changes of the room that were found, and recovered from, while these were taken."""
     return list(measurements.provenance.get("room_changes", []))
+
+
+class Steers(Protocol):
+    """Chooses the patterns of a prober's batch as the readings come in."""
+
+    def choose(self, index: int, so_far: Measurements) -> None:
+        """Fix the pattern at `index`, if that has not been done."""
+
+    def carry_on(self, earlier: Measurements) -> None:
+        """Take over the patterns that an interrupted run chose."""
 
 
 class Prober:
@@ -81,6 +92,7 @@ class Prober:
         # Of an interrupted run: the gains that join on to it, or its replay.
         self._gains: np.ndarray | None = None
         self._replayed = self.empty.response
+        self.steering: Steers | None = None  # set it before `journal`
 
     def journal(
         self, path: Path | None, resume: bool = False
@@ -168,6 +180,8 @@ class Prober:
 
     def _carry_on(self, earlier: Measurements) -> float | None:
         """Take over an interrupted run's probes, and give the room's change since, if any."""
+        if self.steering:
+            self.steering.carry_on(earlier)
         numbers = {pattern_key(take(self._codes, i)): i for i in range(count(self._codes))}
         keys = (pattern_key(take(earlier.codes, row)) for row in range(len(earlier)))
         self._asked = np.array([numbers.get(key, 0) for key in keys], np.int32)
@@ -208,6 +222,8 @@ class Prober:
         clock = self._bench.clock
         due_s = clock.now_s() + _CHECK_EVERY_S
         for number, index in enumerate(self._asked[self._taken :], 1):
+            if self.steering:
+                self.steering.choose(index, self.measurements)
             yield Shot(take(self._codes, index))
             if self._watch.surprised or (number >= _CHECK_EVERY_PROBES and clock.now_s() > due_s):
                 return
