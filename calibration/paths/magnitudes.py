@@ -1,7 +1,7 @@
 """Magnitudes as noisy complex readings, by expectation propagation.
 
-What the other readings expect of a response, and the circle on which its magnitude puts it, give one
-equation along the likeliest phase and one across it. A magnitude whose phase is open tells little.
+What the other readings expect of a response, and the circle on which its magnitude puts it, give
+one equation along the likeliest phase and one across it. If the phase is open, they tell little.
 """
 
 from dataclasses import dataclass
@@ -41,8 +41,8 @@ class Expected:
     ) -> Self:
         """What a Gaussian fit expects of each reading without that reading's two equations.
 
-        `precision` `[2n, 2n]` is the equations' inverse covariance, and `duals` `[chains, 2n]` their
-        errors times that. `target` and its own `variance` are `[2n]`, and `turn` `[n]`.
+        `precision` `[2n, 2n]` is the equations' inverse covariance, and `duals` `[chains, 2n]` is
+        their errors times that. `target` and its `variance` are `[2n]`, and `turn` is `[n]`.
         """
         count = len(turn)
         pairs = np.arange(2 * count).reshape(2, count).T
