@@ -1,4 +1,4 @@
-"""The whole loop from Python. Pass an experiment and a bench, or neither for the demo's."""
+"""The whole loop from Python. Pass an experiment and a bench, or neither for the defaults."""
 
 import sys
 

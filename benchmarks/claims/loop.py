@@ -43,7 +43,7 @@ def demo(scratch: Path) -> Iterator[Row]:
     """Five benches, and the first once more."""
     for index, seed in enumerate([0, 1, 2, 3, 4, 0]):
         overrides = {"simulation.seed": seed}
-        yield {"seed": seed} | _timed("minn-digits", scratch / str(index), overrides=overrides)
+        yield {"seed": seed} | _timed("minn-demo", scratch / str(index), overrides=overrides)
 
 
 def mnist(scratch: Path) -> Iterator[Row]:
