@@ -108,6 +108,57 @@ def squared_error(rng: np.random.Generator, draws: int = 1) -> tuple[Interval, f
     return intervals.positive_mean(errors), float(np.exp((0.25 + spread**2) / 2))
 
 
+def _paired(
+    first: np.ndarray, second: np.ndarray, interval: Callable[[np.ndarray], Interval]
+) -> Interval:
+    correlation = intervals.paired_correlation(first, second)
+    return intervals.difference(
+        first.mean(), interval(first), second.mean(), interval(second), correlation
+    )
+
+
+def added_accuracy(
+    rng: np.random.Generator, margins: tuple[float, float], shared: float, draws: int = 1
+) -> tuple[Interval, float]:
+    """Each of two models is right if a normal variable is under its margin.
+
+    The part `shared` of that variable's variance is the sample's, and the same for both.
+    """
+    hardness, of_draws = shared**0.5 * rng.normal(size=450), 0.3 * (draws > 1)
+    first, second = (hardness + (1 - shared) ** 0.5 * rng.normal(size=(n, 450)) for n in (1, draws))
+    second += of_draws * rng.normal(size=(draws, 1))
+    truth = float(ndtr(margins[0]) - ndtr(margins[1] / np.hypot(1, of_draws)))
+    return _paired(first < margins[0], second < margins[1], intervals.share), truth
+
+
+def added_squared_error(rng: np.random.Generator) -> tuple[Interval, float]:
+    """Two models' errors in 360 samples, correlated by 0.8, with mean squares of 1 and 1.21."""
+    first, own = rng.normal(size=(2, 1, 360))
+    second = 1.1 * (0.8 * first + 0.6 * own)
+    return _paired(first**2, second**2, intervals.positive_mean), -0.21
+
+
+def added_symbol_errors(rng: np.random.Generator) -> tuple[Interval, float]:
+    """A still channel with 1% of errors, against 20 draws of a Rayleigh one at 0 dB."""
+    first = rng.binomial(64, 0.01, (1, 256))
+    second = rng.binomial(64, ndtr(-np.sqrt(2 * rng.exponential(size=(20, 1)))), (20, 256))
+    found = _paired(first / 64, second / 64, lambda e: intervals.error_rate(e * 64, 64, False))
+    return found, 0.01 - (1 - 0.5**0.5) / 2
+
+
+def added_power(rng: np.random.Generator) -> tuple[Interval, float]:
+    """In dB: eight readings of a steady field, against 20 draws of a Rayleigh one."""
+    first = np.abs(30 + (rng.normal(size=(1, 8)) + 1j * rng.normal(size=(1, 8))) / 2**0.5) ** 2
+    second = rng.exponential(size=(20, 1)) * rng.normal(1, 0.05, (20, 8))
+    (one, *of_one), (other, *of_other) = (
+        10 * np.log10([powers.mean(), *intervals.positive_mean(powers)])
+        for powers in (first, second)
+    )
+    correlation = intervals.paired_correlation(first, second)
+    found = intervals.difference(one, tuple(of_one), other, tuple(of_other), correlation)
+    return found, float(10 * np.log10(901))
+
+
 def mean_over_seeds(
     rng: np.random.Generator, seeds: int, a: float, b: float
 ) -> tuple[Interval, float]:
@@ -142,6 +193,15 @@ CASES: dict[str, Case] = {
     "power, scrambled": partial(power, steady=0, draws=20),
     "squared error": squared_error,
     "squared error, scrambled": partial(squared_error, draws=20),
+    "added accuracy, weak link": partial(added_accuracy, margins=(2, 0), shared=0.2),
+    "added accuracy, none at 98%": partial(added_accuracy, margins=(2.05, 2.05), shared=0.7),
+    "added accuracy, little at 80%": partial(added_accuracy, margins=(0.9, 0.8), shared=0.9),
+    "added accuracy, over scrambled": partial(
+        added_accuracy, margins=(1.5, -1), shared=0.3, draws=20
+    ),
+    "added squared error": added_squared_error,
+    "added symbol errors, over scrambled": added_symbol_errors,
+    "added power, over scrambled": added_power,
     "mean of 3 seeds": partial(mean_over_seeds, seeds=3, a=90, b=10),
     "mean of 5 skewed seeds": partial(mean_over_seeds, seeds=5, a=18, b=2),
     "mean of 10 skewed seeds": partial(mean_over_seeds, seeds=10, a=18, b=2),

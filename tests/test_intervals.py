@@ -17,6 +17,7 @@ QUICK = [
     "symbol errors, 256 fades at 20 dB",
     "power, scrambled",
     "squared error",
+    "added accuracy, little at 80%",
     "mean of 3 seeds",
 ]
 

@@ -13,7 +13,7 @@ from hil.config import parse_assignments
 from hil.report import facts
 from hil.runs.folder import Run
 
-DEMO = "minn-digits"
+DEMO, DEMO_BENCH, AT_FULL_POWER = "minn-demo", "sim-stack", "minn-digits"
 
 Experiment = Annotated[str, typer.Argument(help="A preset's name or a TOML file.")]
 Repeatable = Annotated[
@@ -27,6 +27,8 @@ ExperimentSeed = Annotated[int | None, typer.Option(min=0, help="Sets experiment
 def shown(result: Run) -> Output:
     """A run's figures, their source, and where its report is."""
     lines = [*facts.notes(result.metrics), f"Source: {facts.source(result.metrics)}"]
+    if added := facts.surface_added(result.metrics):
+        lines.insert(0, added)
     return Output(
         result.summary(), facts.tables(result.metrics), [*lines, f"Report: {result.report}"]
     )
@@ -49,11 +51,14 @@ def demo(
     device: Device = "cpu",
     resume: Resume = False,
 ) -> Output:
-    """Classify digits through a simulated three-layer SIM, with every control."""
+    """Classify a weak sender's digits through a simulated three-layer SIM, with every control.
+
+    The weak level suits the demo's own bench. On any other, the digits are sent at full power.
+    """
+    experiment = DEMO if bench in (None, DEMO_BENCH) else AT_FULL_POWER
+    overrides = _overrides(settings, seed)
     return shown(
-        hil.run(
-            DEMO, bench, overrides=_overrides(settings, seed), out=out, device=device, resume=resume
-        )
+        hil.run(experiment, bench, overrides=overrides, out=out, device=device, resume=resume)
     )
 
 

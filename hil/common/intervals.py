@@ -168,6 +168,39 @@ def positive_mean(scores: np.ndarray) -> Interval:
     return mean / factor, mean * factor
 
 
+def paired_correlation(first: np.ndarray, second: np.ndarray) -> float:
+    """Between the means of two `scores` of the same samples. Their draws are independent."""
+    spread = math.sqrt(variance_over_draws(first).value * variance_over_draws(second).value)
+    if not spread or (samples := first.shape[1]) < 2:
+        return 0.0
+    one, other = (scores.mean(0, dtype=float) for scores in (first, second))
+    products = float((one - one.mean()) @ (other - other.mean()))
+    if first.dtype == bool and products > 0:
+        # Newcombe's continuity correction: samples that all agreed do not prove that all would.
+        products = max(products - 0.5 / len(second), 0.0)
+    return float(np.clip(products / samples / (samples - 1) / spread, -1.0, 1.0))
+
+
+def difference(
+    first: float, of_first: Interval, second: float, of_second: Interval, correlation: float
+) -> Interval:
+    """For `first - second`, from each figure's own interval and the `correlation` of the two.
+
+    This is Newcombe's square-and-add method for paired samples. It keeps whatever those intervals
+    allow for, such as skew, fades and the spread between draws.
+    """
+
+    def reach(one: float, other: float) -> float:
+        if not math.isfinite(first - second):  # no power at all, in dB
+            return 0.0
+        return math.sqrt(max(one**2 + other**2 - 2 * correlation * one * other, 0.0))
+
+    return (
+        first - second - reach(first - of_first[0], of_second[1] - second),
+        first - second + reach(of_first[1] - first, second - of_second[0]),
+    )
+
+
 def student_reach(values: Sequence[float]) -> float:
     """Half of Student's interval for the mean of two or more independent `values`."""
     variance = variance_of_mean(np.array(values))

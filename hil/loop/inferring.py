@@ -86,7 +86,7 @@ def _on_fading(run: Run, plan: Plan, models: Models) -> Tally:
     _note_main(run, models, tally)
     monitor.note(run, plan, channel.noise_power)
     for name in controls(plan):
-        score_control(run, name, models, channel, plan)
+        score_control(run, name, models, channel, plan, tally)
     return tally
 
 
@@ -136,6 +136,8 @@ class _OnBench:
                     pending, checked_s = [], self._bench.elapsed_s
         run = self._run
         _note_main(run, self._models, tally)
+        if tally.metric == "power_db":  # the twin may be of another instrument's log
+            run.metrics["unit"] = self._bench.meter.spec.unit if self._bench.meter else "dB"
         self._monitor.note(run, self._plan, self._air.noise_power)
         run.metrics["link"] = {"faint_readings": self._air.faint}
         run.save()
@@ -144,9 +146,9 @@ class _OnBench:
             if name == "scrambled":
                 self._prepare_main()
             # Drift would harm a control alone, and so flatter the figure that it is set against.
-            score_control(run, name, self._models, self._air, self._plan)
+            score_control(run, name, self._models, self._air, self._plan, tally)
             while name != "scrambled" and not self._still_true(self._air.verify()):
-                score_control(run, name, self._models, self._air, self._plan)
+                score_control(run, name, self._models, self._air, self._plan, tally)
             if name != "scrambled":
                 self._tested[name] = self._models.systems[name]
         run.metrics["model"] = facts

@@ -8,11 +8,13 @@ import torch
 from torch import Tensor
 
 from hil.calibration.states import States
+from hil.calibration.twin import Twin
 from hil.channels.seam import Channel, Knows, Wrapper, model_of, symbol_power
 from hil.common.errors import RunError
 from hil.common.progress import progress
 from hil.common.seeds import stream
 from hil.common.units import decibels
+from hil.loop.contribution import control_for, note_measured
 from hil.loop.models import Models
 from hil.loop.plan import Plan
 from hil.runs.folder import Run
@@ -137,8 +139,10 @@ def controls(plan: Plan) -> list[str]:
     return sorted(names, key=lambda name: name == "scrambled")
 
 
-def score_control(run: Run, name: str, models: Models, channel: Channel, plan: Plan) -> None:
-    """Record one control."""
+def score_control(
+    run: Run, name: str, models: Models, channel: Channel, plan: Plan, main: Tally
+) -> None:
+    """Record one control and, if it is the one to show that, what the surface added to `main`."""
     draws = plan.experiment.file.inference.scrambled_draws if name == "scrambled" else 1
     tested = models.systems[MAIN if name == "scrambled" else name]
     if name != "scrambled":
@@ -149,6 +153,8 @@ def score_control(run: Run, name: str, models: Models, channel: Channel, plan: P
         for system in variants:
             score(system, channel, plan, tally, tick)
     note_score(run, tested, name, tally, draws)
+    if name == control_for(models.systems[MAIN], plan.experiment.file.experiment.controls):
+        note_measured(run, name, main, tally, draws)
 
 
 def _scrambled(system: System, draws: int, plan: Plan) -> Iterator[System]:
@@ -156,6 +162,18 @@ def _scrambled(system: System, draws: int, plan: Plan) -> Iterator[System]:
     for _ in range(draws):
         system.surfaces.scramble(rng)
         yield system
+
+
+def power_unit(twin: Twin | None) -> str:
+    """Of the powers that a model forecasts: a meter's or a log's own, and otherwise "dB"."""
+    if twin is None or twin.phase != "power":
+        return "dB"
+    made = twin.provenance.get("source", twin.provenance)
+    if "devices" in made:  # a bench with a meter
+        stated = (facts["unit"] for facts in (made, *made["devices"].values()) if "unit" in facts)
+        return str(next(stated, "dBm"))
+    in_dbm = any(how.startswith("power in dBm") for how in made.get("columns", {}).values())
+    return "dBm" if in_dbm else "dB"
 
 
 def note_score(run: Run, system: System, name: str, tally: Tally, draws: int = 1) -> None:

@@ -17,9 +17,10 @@ from hil.common.seeds import stream
 from hil.common.stored import CHECKPOINTS, MODEL_FILE
 from hil.common.units import decibels
 from hil.loop.calibrating import note_bench_use
+from hil.loop.contribution import note_unmeasured
 from hil.loop.models import Models
 from hil.loop.plan import Plan
-from hil.loop.scoring import note_score, score
+from hil.loop.scoring import note_score, power_unit, score
 from hil.runs.folder import Run
 from hil.training.capabilities import AfterTraining, BeforeTraining, RealisedOnTwin
 from hil.training.checkpoint import Checkpoint
@@ -179,6 +180,9 @@ def note_models(run: Run, plan: Plan, models: Models, twin: Twin | None) -> None
         "scored_on": "validation" if plan.experiment.file.data.validation else "test",
         "operations": {"in_the_air": system.in_the_air, "in_software": system.in_software},
     }
+    note_unmeasured(run, system, plan.experiment.file.experiment.controls)
+    if system.tally().metric == "power_db":
+        run.metrics["unit"] = power_unit(twin)
     if digital := models.systems.get("digital"):
         note_score(run, system, "digital", score(digital, Wire(digital.layout), plan))
     if twin and twin.usable:

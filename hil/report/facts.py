@@ -1,5 +1,7 @@
 """A run's figures in words. The terminal and the report print the same tables."""
 
+import json
+from collections.abc import Sequence
 from typing import Any
 
 Rows = list[tuple[str, ...]]
@@ -13,6 +15,12 @@ _TWIN_FIGURES = {
     "noise_floor_db": "noise floor",
     "gain_over_nominal_db": "gain over the nominal model",
 }
+_METRICS = {"power_db": "received power", "mse": "mean squared error"}
+_CONTROLS = {
+    "fixed_surface": "behind a fixed random surface with retrained ends",
+    "scrambled": "under random surface codes",
+}
+_UNMEASURED = "What the surface added was not measured."
 
 
 def source(metrics: dict[str, Any]) -> str:
@@ -62,16 +70,69 @@ def notes(metrics: dict[str, Any]) -> list[str]:
     return found
 
 
+def surface_added(metrics: dict[str, Any]) -> str | None:
+    """What the surface added to an experiment's figure. Other runs have no such figure."""
+    if added := metrics.get("surface_added"):
+        return str(added["statement"])
+    if "metric" in metrics:
+        return "This run has no record of what the surface added. Run it again to have one."
+    return None
+
+
+def added_statement(added: dict[str, Any], metrics: dict[str, Any]) -> str:
+    """A measured `surface_added` in words, with the two figures of `metrics` that it compares."""
+    metric, control, change = metrics["metric"], added["against"], added["difference"]
+    noun = _METRICS.get(metric, metric.removesuffix("_db").replace("_", " "))
+    main, other = (_figure(metrics[metric][name], metrics) for name in ("over_the_air", control))
+    both = f"{main} over the air, against {other} {_CONTROLS[control]}"
+    scale, style, unit = 1, ".3g", ""
+    if metric == "accuracy":
+        scale, style, unit = 100, ".2f", " points"
+    elif metric.endswith("_db"):
+        style, unit = ".2f", " dB"
+    if added["verdict"] == "within chance":
+        low, high = (f"{scale * end:+{style}}" for end in added["interval"])
+        return (
+            f"The surface added nothing measurable. The {noun} was {both}, and the difference is "
+            f"within chance (95% interval {low} to {high}{unit})."
+        )
+    size, least, most = (
+        f"{scale * value:{style}}" for value in (abs(change), *sorted(map(abs, added["interval"])))
+    )
+    subject = "did harm. It " if added["verdict"] == "worse" else ""
+    return (
+        f"Training the surface {subject}{'raised' if change > 0 else 'lowered'} the {noun} by "
+        f"{size}{unit} (95% interval {least} to {most}): {both}."
+    )
+
+
+def unmeasured_statement(control: str | None, asked: Sequence[str], in_use: bool) -> str:
+    """Why a run with the controls `asked` lacks `control`, and how to get it."""
+    if not in_use:
+        return f"{_UNMEASURED} This run sends without the surface."
+    if control is None:
+        return f"{_UNMEASURED} This system has no control that would show it."
+    if control in asked:
+        return f"{_UNMEASURED} `metahil run` and `metahil infer` measure it in their test."
+    setting = json.dumps([*asked, control], separators=(",", ":"))
+    return f"{_UNMEASURED} To measure it, run again with --set 'experiment.controls={setting}'."
+
+
+def _figure(value: float, metrics: dict[str, Any]) -> str:
+    """A value of the run's metric, with its unit."""
+    if metrics["metric"].endswith("_db"):
+        return f"{value:.2f} {metrics.get('unit', 'dB')}"
+    return f"{value:.2%}" if metrics["metric"] == "accuracy" else f"{value:.3g}"
+
+
 def _result(metrics: dict[str, Any]) -> Rows:
     if "metric" not in metrics:
         return []
     metric = metrics["metric"]
     rows: Rows = []
-    style = (
-        "{:.2f} dB" if metric.endswith("_db") else "{:.2%}" if metric == "accuracy" else "{:.3g}"
-    )
     for name in sorted(metrics[metric], key=lambda name: name != "over_the_air"):
-        value, low, high = map(style.format, (metrics[metric][name], *metrics["intervals"][name]))
+        figures = metrics[metric][name], *metrics["intervals"][name]
+        value, low, high = (_figure(figure, metrics) for figure in figures)
         text = f"{value} ({low} to {high})"
         if name in metrics.get("errors", ()):
             text = _rate(metrics[metric][name], metrics["intervals"][name])
@@ -85,7 +146,9 @@ def _result(metrics: dict[str, Any]) -> Rows:
         rows.append(("SNR over thermal noise alone", f"{metrics['thermal_snr_db']:.1f} dB"))
     for key, value in metrics.get("model", {}).items():
         text = f"{value:.4g}" if isinstance(value, float) else str(value)
-        rows.append((key.removesuffix("_db").replace("_", " "), text + " dB" * key.endswith("_db")))
+        if key.endswith("_db"):
+            text += f" {metrics.get('unit', 'dB') if key.endswith('power_db') else 'dB'}"
+        rows.append((key.removesuffix("_db").replace("_", " "), text))
     return rows + [(key.replace("_", " "), text) for key, text in metrics["operations"].items()]
 
 

@@ -28,8 +28,9 @@ def write_page(
     plots: Iterable[tuple[str, Figure]],
     notes: Sequence[str],
     record: Mapping[str, Any],
+    headline: str | None = None,
 ) -> Path:
-    """Write a report. All text is escaped."""
+    """Write a report, with any `headline` above the rest. All text is escaped."""
     images = []
     for caption, figure in plots:
         picture = io.BytesIO()
@@ -40,6 +41,7 @@ def write_page(
     page = environment.get_template("page.html").render(
         title=title,
         source=source,
+        headline=headline,
         tables=tables,
         images=sorted(images, key=lambda image: image[2]),
         notes=notes,
@@ -62,4 +64,5 @@ def write_report(run: Run, path: Path | None = None) -> Path:
         itertools.chain(beams.figures(run), figures(run), position_figures(run)),
         notes,
         record,
+        facts.surface_added(run.metrics),
     )

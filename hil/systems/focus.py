@@ -123,7 +123,7 @@ class Focus(System):
         return decibels(power.mean()), float(np.average(deviation_db, weights=power + 1e-300))
 
     def tally(self) -> Tally:
-        return MeanPower()
+        return MeanPower(higher_is_better=self.settings.goal == "maximise")
 
     def traffic(self, samples: int) -> Traffic:
         return Traffic(samples, 0)

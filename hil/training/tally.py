@@ -1,7 +1,7 @@
 """Running scores. Of each test sample they keep one number, for the interval."""
 
 import math
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -30,6 +30,16 @@ class Tally(Protocol):
         """What a report draws from it."""
 
 
+@runtime_checkable
+class Comparable(Protocol):
+    """A `Tally` that can be set against a control's, sample by sample."""
+
+    higher_is_better: bool
+
+    def by_sample(self, draws: int = 1) -> np.ndarray:
+        """The scores `[draws, samples]` with whose mean the value rises."""
+
+
 class Scores:
     """One number for each sample, in the order of the test."""
 
@@ -51,6 +61,7 @@ class Accuracy:
     """The share of right classes."""
 
     metric = "accuracy"
+    higher_is_better = True
 
     def __init__(self, classes: tuple[str, ...]) -> None:
         self._classes = classes
@@ -73,6 +84,9 @@ class Accuracy:
     def interval(self, draws: int = 1) -> tuple[float, float]:
         return intervals.share(self.right.by_draw(draws))
 
+    def by_sample(self, draws: int = 1) -> np.ndarray:
+        return self.right.by_draw(draws)
+
     def details(self) -> dict[str, Any]:
         return {"classes": self._classes, "confusion": self._confusion.tolist()}
 
@@ -82,7 +96,8 @@ class MeanPower:
 
     metric = "power_db"
 
-    def __init__(self) -> None:
+    def __init__(self, higher_is_better: bool = True) -> None:
+        self.higher_is_better = higher_is_better
         self._powers = Scores()
 
     def add(self, outputs: Tensor, targets: Tensor) -> None:
@@ -100,6 +115,9 @@ class MeanPower:
         low, high = intervals.positive_mean(self._powers.by_draw(draws))
         return _decibels(low), _decibels(high)
 
+    def by_sample(self, draws: int = 1) -> np.ndarray:
+        return self._powers.by_draw(draws)
+
     def details(self) -> dict[str, Any]:
         return {}
 
@@ -112,6 +130,7 @@ class SquaredError:
     """The mean squared error of each output."""
 
     metric = "mse"
+    higher_is_better = False
 
     def __init__(self) -> None:
         self._errors = Scores()
@@ -139,6 +158,9 @@ class SquaredError:
 
     def interval(self, draws: int = 1) -> tuple[float, float]:
         return intervals.positive_mean(self._errors.by_draw(draws))
+
+    def by_sample(self, draws: int = 1) -> np.ndarray:
+        return self._errors.by_draw(draws)
 
     def details(self) -> dict[str, Any]:
         return {}

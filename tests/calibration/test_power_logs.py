@@ -52,6 +52,7 @@ def test_a_search_log_is_fitted_and_focused_on(tmp_path):
     # One step finds nothing as good as the log's best, which was read at -62.468 dBm.
     assert run["model"]["proposed_pattern"] == "the best in the log"
     assert run["model"]["best_logged_power_db"] == pytest.approx(-62.468, abs=1e-3)
+    assert ("best logged power", "-62.47 dBm") in facts.tables(run.metrics)["Result"]
     low, high = run["intervals"]["on_the_twin"]
     assert -62.7 < low < -62.468 < high < -62.2
 

@@ -21,21 +21,21 @@ class Count:
 
     def __init__(self, fades: bool) -> None:
         self.blocks = self.trials = self.errors = 0
-        self._fades, self._by_block = fades, Scores()
+        self._fades, self.by_block = fades, Scores()
 
     def add(self, errors: np.ndarray, trials_a_block: int) -> None:
         """`errors` is `[blocks]`."""
         self.blocks += len(errors)
         self.trials += len(errors) * trials_a_block
         self.errors += int(errors.sum())
-        self._by_block.add(errors.astype(np.int32))
+        self.by_block.add(errors.astype(np.int32))
 
     @property
     def rate(self) -> float:
         return self.errors / self.trials
 
     def interval(self, draws: int = 1) -> tuple[float, float]:
-        errors = self._by_block.by_draw(draws)
+        errors = self.by_block.by_draw(draws)
         return intervals.error_rate(errors, self.trials // self.blocks, self._fades)
 
 
@@ -43,6 +43,7 @@ class ErrorRates:
     """The symbol error rate, and the other figures of a link."""
 
     metric = "symbol_error_rate"
+    higher_is_better = False
 
     def __init__(self, receive: Callable[[Tensor, Tensor], Reception], fades: bool) -> None:
         self._receive = receive
@@ -80,6 +81,9 @@ class ErrorRates:
 
     def interval(self, draws: int = 1) -> tuple[float, float]:
         return self.symbols.interval(draws)
+
+    def by_sample(self, draws: int = 1) -> np.ndarray:
+        return self.symbols.by_block.by_draw(draws)
 
     def details(self) -> dict[str, Any]:
         return {"streams": self._drawn}
