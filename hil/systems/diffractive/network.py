@@ -1,17 +1,20 @@
-"""The diffractive network as a system: a beacon, a stack, and one detector for each class."""
+"""The diffractive network as a system: a beacon, a stack, and a detector for each answer."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from pydantic import Field, NonNegativeInt
 from torch import Tensor, nn
 
+from hil.calibration.models.lookup import LookupPass
 from hil.calibration.stack import InputState
 from hil.calibration.states import States
-from hil.channels.seam import Channel, Fades, Knows, Measures, capability
+from hil.channels.models import noisy
+from hil.channels.seam import Channel, Fades, Forecasts, Knows, Measures, capability
 from hil.common.errors import InputError, unknown
+from hil.common.geometry import SurfaceSpec
 from hil.common.layout import Layout
 from hil.common.settings import Settings
 from hil.common.ties import described
@@ -20,7 +23,9 @@ from hil.data.sets import Task
 from hil.layers.surfaces import SurfaceWeights
 from hil.report.exhibits import Findings
 from hil.systems.diffractive.detectors import Readings
-from hil.systems.diffractive.writing import Modulation, Picture, ShadeTable
+from hil.systems.diffractive.tables import Tables
+from hil.systems.diffractive.values import Values
+from hil.systems.diffractive.writing import Picture, ShadeTable
 from hil.training.capabilities import IdleRule, Traffic
 from hil.training.system import System
 from hil.training.tally import Tally
@@ -33,12 +38,13 @@ _REPEATED = 8  # training pictures that a bench shows twice, for the received SN
 class DiffractiveSettings(Settings):
     """The `[model]` table of a diffractive network."""
 
-    input: Modulation = "amplitude"
+    input: Literal["amplitude", "phase", "tables"] = "amplitude"
+    shades: int = Field(3, ge=2, le=64)  # the entries of each cell's table
     phase_range_deg: float = Field(180.0, gt=0, lt=360)  # from the darkest shade to the brightest
     margin: NonNegativeInt = 0  # pixels trimmed from each edge
     input_surface: str | None = None  # by default, the first that the beacon meets
     beacon_port: NonNegativeInt = 0
-    detectors: tuple[NonNegativeInt, ...] | None = None  # a receive port for each class
+    detectors: tuple[NonNegativeInt, ...] | None = None  # a port for each class, or value
     sharpness: float = Field(14.0, gt=0, le=1000)  # of the loss; no decision depends on it
 
 
@@ -66,39 +72,44 @@ def _joined(first: Tensor, held: Tensor) -> Tensor:
 
 
 class Diffractive(System):
-    """Its outputs are the detectors' powers, as received. A sample is one surface write.
+    """A beacon lights the stack, a sample is one surface write, and detectors read the answer.
 
-    Only power is read, so an analyzer will do, and so will radios that hold no phase.
+    Its outputs are the detectors' powers as received or, in regression, the values that they stand
+    for. Only power is read, so an analyzer will do, and so will radios that hold no phase.
     """
 
     Settings = DiffractiveSettings
     controls = ("digital", "uncalibrated", "scrambled")
     sends_symbols = False
-    in_the_air = "every weight and every sum, from the input layer to the detectors"
-    in_software = (
-        "fitting each sample to the input layer, reading each detector's power and picking the "
-        "largest; no detector has a gain of its own, not even the anchor's"
-    )
 
     def __init__(
         self, settings: DiffractiveSettings, layout: Layout, task: Task, continuous: bool = False
     ) -> None:
         super().__init__(settings, layout, task)
-        task.require_classes()
-        name = _input_surface(settings, layout)
-        spec = layout.surfaces[name]
-        if spec.layer_controls < spec.cells:
-            raise InputError(
-                f"the cells of {name} are tied {described(spec.tied)}, so it cannot show a sample. "
-                "The input surface needs a control for each cell; later surfaces may be tied"
+        self.layers: _Layers | Tables
+        if settings.input == "tables":
+            _require_untied(layout.surfaces, "Tables need a control for each cell of each surface")
+            self.layers = Tables(layout, settings.shades, task.train, settings.margin, continuous)
+            self._description = "; ".join(p.description for p in self.layers.pictures.values())
+        else:
+            name = _input_surface(settings, layout)
+            spec = layout.surfaces[name]
+            _require_untied(
+                {name: spec},
+                "The input surface needs a control for each cell; later surfaces may be tied",
             )
-        self.picture = Picture(spec, task.train, settings.margin)
-        shades = ShadeTable(spec, settings.input, settings.phase_range_deg, continuous)
-        self.layers = _Layers(layout, continuous, name, shades)
-        self._detectors = _detectors(settings, layout, len(task.classes))
-        self._step = max(1, _CELLS_AT_ONCE // (spec.layers * spec.cells))
+            self.picture = Picture(spec, task.train, settings.margin)
+            shades = ShadeTable(spec, settings.input, settings.phase_range_deg, continuous)
+            self.layers = _Layers(layout, continuous, name, shades)
+            self._description = self.picture.description
+        self.values = None if task.classes else Values(task.train)
+        self._detectors = _detectors(settings, layout, task)
+        self.in_the_air, self.in_software = _operations(settings, task)
+        cells = max(spec.layers * spec.cells for spec in layout.surfaces.values())
+        self._step = max(1, _CELLS_AT_ONCE // cells)
         self.free: nn.Parameter | None = None
         self._examples = task.train.batch(slice(_REPEATED), "cpu")[0]
+        self._lookup: LookupPass | None = None
         self._noise_power = 0.0
         self._measured_snr_db: float | None = None
         self._moved_db: float | None = None
@@ -108,27 +119,70 @@ class Diffractive(System):
     def variant(
         cls, name: str, settings: DiffractiveSettings, layout: Layout, task: Task, continuous: bool
     ) -> System:
-        """The digital network is any complex affine map from the input layer to the detectors."""
+        """The digital network is any complex affine map from what is written to the detectors."""
         network = cls(settings, layout, task, continuous)
         network._main = False
         if name == "digital":
-            cells = network.layers.shades.starts.numel()
-            network.free = nn.Parameter(torch.randn(cells + 1, len(task.classes), 2) * cells**-0.5)
+            count = network._written(network._examples).shape[1]
+            weights = torch.randn(count + 1, len(network._detectors), 2) * count**-0.5
+            network.free = nn.Parameter(weights)
             network.layers.requires_grad_(False)
         return network
 
     def idle_rules(self, on_a_bench: bool) -> list[IdleRule]:
-        return [(("phase_range_deg",), self.settings.input != "phase", "input = 'phase'")]
+        kind = self.settings.input
+        return [
+            (("phase_range_deg",), kind != "phase", "input = 'phase'"),
+            (("shades",), kind != "tables", "input = 'tables'"),
+            (("input_surface",), kind == "tables", "a sample that is written on one layer"),
+            (("sharpness",), not self.classes, "classification"),
+        ]
+
+    def on_training_progress(self, done: float) -> None:
+        if isinstance(self.layers, Tables) and self.free is None:
+            self.layers.advance(done)
+        if done >= 1:
+            self._lookup = None
 
     def forward(self, inputs: Tensor, channel: Channel) -> Tensor:
-        pictures = self.picture(inputs)
+        powers = self._powers(inputs, channel)
+        return self.values(powers) if self.values else powers
+
+    def _powers(self, inputs: Tensor, channel: Channel) -> Tensor:
+        """What the detectors read, `[n, detectors]`."""
         if self.free is not None:
-            # With the background in the constant, descent is far better conditioned.
-            written, blank = (self.layers.shades(p).response for p in (pictures, 0 * pictures[:1]))
             weights = torch.view_as_complex(self.free)
-            return _power((written - blank).flatten(1) @ weights[1:] + weights[0])
-        pieces = [self._fields(self.layers(some), channel) for some in pictures.split(self._step)]
+            return _power(self._written(inputs) @ weights[1:] + weights[0])
+        pieces = [self._received(some, channel) for some in inputs.split(self._step)]
         return _power(torch.cat(pieces)[..., self._detectors]).mean(1)
+
+    def _written(self, inputs: Tensor) -> Tensor:
+        """What the digital network sees: the first layer's cells, or which shade each cell has.
+
+        A blank picture gives zeros. With that in the constant, descent is far better conditioned.
+        """
+        if isinstance(self.layers, Tables):
+            shades = torch.cat([s.flatten(1) for s in self.layers.shades(inputs).values()], 1)
+            return torch.cat([shades == s for s in range(1, self.layers.count)], 1).cfloat()
+        pictures = self.picture(inputs)
+        written, blank = (self.layers.shades(p).response for p in (pictures, 0 * pictures[:1]))
+        return (written - blank).flatten(1)
+
+    def states(self, inputs: Tensor) -> States:
+        """The surfaces' states `[n, layers, rows, cols]` that show a batch of samples."""
+        if isinstance(self.layers, Tables):
+            return self.layers.showing(inputs)
+        return self.layers(self.picture(inputs))
+
+    def _received(self, inputs: Tensor, channel: Channel) -> Tensor:
+        """The fields `[n, tones, rx]` for some samples. Tables train on a twin by a quick pass."""
+        twin = capability(channel, Forecasts) if self.training else None
+        if not (twin and isinstance(self.layers, Tables) and LookupPass.suits(twin.twin.model)):
+            return self._fields(self.states(inputs), channel)
+        if self._lookup is None or self._lookup.model is not twin.twin.model:
+            self._lookup = LookupPass(twin.twin.model, self.settings.beacon_port)
+        (tables,), (shades,) = self.layers().values(), self.layers.shades(inputs).values()
+        return noisy(self._lookup(tables, shades), twin.noise(inputs.new_ones(1)), twin.generator)
 
     def _fields(self, states: States, channel: Channel) -> Tensor:
         """What the beacon gives at each port, `[n, tones, rx]`."""
@@ -147,11 +201,13 @@ class Diffractive(System):
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """Cross-entropy on the detectors' shares, so that no overall level matters."""
+        if not self.classes:
+            return super().loss(outputs, targets)
         shares = outputs / outputs.sum(1, keepdim=True).clamp_min(1e-30)
         return super().loss(self.settings.sharpness * (shares + 1e-12).sqrt(), targets)
 
     def tally(self) -> Tally:
-        return Readings(self.classes)
+        return Readings(self.classes) if self.classes else super().tally()
 
     def before_test(self, channel: Channel) -> None:
         """Note the noise and the ports' gains, for the report alone."""
@@ -167,27 +223,34 @@ class Diffractive(System):
     @torch.no_grad()
     def _measure_snr_db(self, channel: Channel) -> float | None:
         """The detectors' power over that by which two readings of one picture differ."""
-        states = self.layers(self.picture(self._examples.to(self.layers.shades.starts.device)))
+        states = self.states(self._examples.to(next(self.parameters()).device))
         first, again = (self._fields(states, channel)[..., self._detectors].abs() for _ in range(2))
         # A magnitude shows half of the residual's power, and a difference doubles that.
         residual, power = float((first - again).square().mean()), float((first * again).mean())
         return decibels(power / residual - 1) if 0 < residual < power else None
 
     def findings(self, systems: Mapping[str, System], tally: Tally) -> Findings:
-        readings, shades, notes = tally, self.layers.shades, []
-        assert isinstance(readings, Readings)
-        figures: dict[str, Any] = {"right_detector_share": readings.share}
-        if (snr_db := readings.snr_db(self._noise_power)) is not None:
-            on_a_bench = self._moved_db is not None
-            figures["thermal_snr_db" if on_a_bench else "received_snr_db"] = snr_db
+        figures: dict[str, Any] = {}
+        if isinstance(self.layers, Tables):
+            written = f"a trained table of {self.layers.count} shades in each cell of every layer"
+        else:
+            written = f"{self.settings.input}, in {self.layers.shades.count} shades"
+        ports = "receive ports " + ", ".join(map(str, self._detectors))
+        rows = [
+            ("input", self._description),
+            ("written by", written),
+            ("detectors", ports + "; the last is the reference" * (not self.classes)),
+        ]
+        charts, notes = [], []
+        if isinstance(tally, Readings):
+            figures["right_detector_share"] = tally.share
+            rows.append(("right detector's share of the power", f"{tally.share:.1%}"))
+            charts.append(tally.chart())
+            if (snr_db := tally.snr_db(self._noise_power)) is not None:
+                on_a_bench = self._moved_db is not None
+                figures["thermal_snr_db" if on_a_bench else "received_snr_db"] = snr_db
         if self._measured_snr_db is not None:
             figures["received_snr_db"] = self._measured_snr_db
-        rows = [
-            ("input", self.picture.description),
-            ("written by", f"{self.settings.input}, in {shades.count} shades"),
-            ("detectors", "receive ports " + ", ".join(map(str, self._detectors))),
-            ("right detector's share of the power", f"{readings.share:.1%}"),
-        ]
         if self._moved_db is not None:
             figures["detector_imbalance_db"] = self._moved_db
             rows.append(("detector imbalance since calibration", f"{self._moved_db:.2f} dB"))
@@ -196,7 +259,7 @@ class Diffractive(System):
                     f"The detectors' gains have moved {self._moved_db:.1f} dB apart since "
                     "calibration. Nothing undoes that: calibrate and train again."
                 )
-        return Findings(figures, {"Diffractive network": rows}, [readings.chart()], notes)
+        return Findings(figures, {"Diffractive network": rows}, charts, notes)
 
     def traffic(self, samples: int) -> Traffic:
         return Traffic(samples, 0)
@@ -219,19 +282,45 @@ def _input_surface(settings: DiffractiveSettings, layout: Layout) -> str:
     return name
 
 
-def _detectors(settings: DiffractiveSettings, layout: Layout, classes: int) -> list[int]:
+def _detectors(settings: DiffractiveSettings, layout: Layout, task: Task) -> list[int]:
     if (port := settings.beacon_port) >= layout.tx:
         raise InputError(f"model.beacon_port is {port}, but the last port is {layout.tx - 1}")
-    if layout.rx < classes:
-        raise InputError(
-            f"each of the {classes} classes needs a receive antenna as its detector, "
-            f"and there are {layout.rx}"
-        )
-    ports = list(range(classes) if settings.detectors is None else settings.detectors)
-    if len(ports) != classes or len(set(ports)) != classes:
-        raise InputError(f"model.detectors must name {classes} different ports, one for each class")
+    count = task.outputs + (not task.classes)
+    if task.classes:
+        needs, roles = f"each of the {count} classes needs", "one for each class"
+    else:
+        needs = f"each of the {task.outputs} values, and also their reference, needs"
+        roles = "one for each value and then the reference"
+    if layout.rx < count:
+        raise InputError(f"{needs} a receive antenna as its detector, and there are {layout.rx}")
+    ports = list(range(count) if settings.detectors is None else settings.detectors)
+    if len(ports) != count or len(set(ports)) != count:
+        raise InputError(f"model.detectors must name {count} different ports, {roles}")
     if max(ports) >= layout.rx:
         raise InputError(
             f"model.detectors names {max(ports)}, but the last port is {layout.rx - 1}"
         )
     return ports
+
+
+def _require_untied(specs: Mapping[str, SurfaceSpec], rule: str) -> None:
+    for name, spec in specs.items():
+        if spec.layer_controls < spec.cells:
+            raise InputError(
+                f"the cells of {name} are tied {described(spec.tied)}, so it cannot show a sample. "
+                + rule
+            )
+
+
+def _operations(settings: DiffractiveSettings, task: Task) -> tuple[str, str]:
+    """For the report: what the air computes, and what software does."""
+    air = "every weight and every sum, from the input layer to the detectors"
+    writing = "fitting each sample to the input layer"
+    if settings.input == "tables":
+        air = "every sum and every product of two pixels"
+        writing = "looking each cell's code up in its trained table, from its own pixel alone"
+    reading = "picking the largest" if task.classes else "scaling its share against the reference"
+    return air, (
+        f"{writing}, reading each detector's power and {reading}; no detector has a gain of its "
+        "own, not even the anchor's"
+    )

@@ -16,19 +16,22 @@ Modulation = Literal["amplitude", "phase"]
 
 SHADES = 256
 _FULL = 0.85  # of the largest magnitude: a fitted table's states differ a little by chance
-_LIT = 0.3  # of it: a weaker state has no phase worth using
+LIT = 0.3  # of it: a weaker state has no phase worth using
 _UNEVEN = 0.025  # the cost of a pair's difference along the bright state, against its mean's error
 _SPLIT = 0.001  # and that of any difference
 
 
 class Picture(nn.Module):
-    """Samples as shades from 0 to 1 on the cells of one layer. Nothing here is trained."""
+    """Samples as shades from 0 to 1 on the cells of one layer. Nothing here is trained.
+
+    Without `mixing`, a picture of another size is not smoothed: each cell takes its nearest pixel.
+    """
 
     span: Tensor
 
-    def __init__(self, spec: SurfaceSpec, train: Split, margin: int) -> None:
+    def __init__(self, spec: SurfaceSpec, train: Split, margin: int, mixing: bool = True) -> None:
         super().__init__()
-        self._size, self._margin = (spec.rows, spec.cols), margin
+        self._size, self._margin, self._mixing = (spec.rows, spec.cols), margin, mixing
         shape = list(train.inputs.shape[1:])
         if len(shape) > 3:
             raise InputError(f"a layer takes a picture or a vector, not samples of shape {shape}")
@@ -60,8 +63,9 @@ class Picture(nn.Module):
             if margin := self._margin:
                 picture = picture[:, margin:-margin, margin:-margin]
             if picture.shape[1:] != self._size:
+                mode = "bilinear" if self._mixing else "nearest-exact"
                 picture = nn.functional.interpolate(
-                    picture[:, None], self._size, mode="bilinear", antialias=True
+                    picture[:, None], self._size, mode=mode, antialias=self._mixing
                 )[:, 0]
         low, high = self.span
         return ((picture - low) / (high - low)).clamp(0, 1)
@@ -76,7 +80,8 @@ class Picture(nn.Module):
         if self._margin:
             steps.append(f"less a margin of {self._margin}")
         resized = tuple(side - 2 * self._margin for side in shape[-2:]) != self._size
-        return ", ".join([*steps, f"{'resized to' if resized else 'on'} {cells}"])
+        fitted = "resized to" if self._mixing else "the nearest pixel for each of"
+        return ", ".join([*steps, f"{fitted if resized else 'on'} {cells}"])
 
 
 class ShadeTable(nn.Module):
@@ -123,7 +128,7 @@ class ShadeTable(nn.Module):
 
 def _by_phase(table: np.ndarray, turns: np.ndarray) -> np.ndarray:
     """The codes nearest in phase, counted from the state that lets the table follow best."""
-    lit = np.flatnonzero(np.abs(table) >= _LIT * np.abs(table).max())
+    lit = np.flatnonzero(np.abs(table) >= LIT * np.abs(table).max())
     phases = np.sign(table[lit])
     misses = np.abs(np.outer(phases, turns)[..., None] - phases) ** 2  # [start, shades, codes]
     codes = lit[misses[misses.min(2).mean(1).round(6).argmin()].argmin(1)]
