@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from hil.calibration.activation import Activation
 from hil.calibration.propagation import Operator, fixed_convolution, passive_kernel
 from hil.calibration.states import SurfaceState
 from hil.common.geometry import SurfaceSpec
@@ -22,7 +23,8 @@ class Stack(nn.Module):
     """Carries fields through the layers of `spec`.
 
     With one set of responses the stack is linear, so carry the few feed fields through it and
-    multiply the result by the batch of symbols, rather than carrying the batch.
+    multiply the result by the batch of symbols, rather than carrying the batch. That does not hold
+    with an `activation`, which acts on the wave that reaches each layer after the first.
     """
 
     kernel: Tensor
@@ -32,6 +34,7 @@ class Stack(nn.Module):
     ) -> None:
         super().__init__()
         self.spec = spec
+        self.activation: Activation | None = None
         kernel = passive_kernel(spec, wavelength_m) if spec.layers > 1 else torch.ones(1, 1)
         self.register_buffer("kernel", kernel.to(dtype), persistent=False)
         self._hops: dict[torch.device, Operator] = {}
@@ -44,12 +47,13 @@ class Stack(nn.Module):
         first, *others = responses.flatten(2).unsqueeze(2).unbind(1)
         fields = fields * first
         for response in others:
-            fields = self._hop()(fields) * response
+            fields = self._hop()(fields)
+            fields = (self.activation(fields) if self.activation else fields) * response
         return fields
 
     def between(self, into: Tensor, state: SurfaceState, out: Tensor) -> Tensor:
         """The response `[n, tones, rx, tx]` through links `[n or 1, tones, ports, cells]`."""
-        if not isinstance(state, InputState) or max(len(into), len(out)) > 1:
+        if self.activation or not isinstance(state, InputState) or max(len(into), len(out)) > 1:
             fields = self(into.flatten(1, 2), state.response)
             return out @ fields.unflatten(1, into.shape[1:3]).transpose(2, 3)
         back = out[0]

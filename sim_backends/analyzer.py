@@ -40,7 +40,8 @@ class SimAnalyzer(SimDevice):
         self.radiating = True
         frequencies_hz = np.asarray(frequencies_hz, dtype=float)
         offsets_hz = frequencies_hz - self.world.context.frequency_hz
-        settled, transient = self.world.response(offsets_hz, self.spec.rx, self.spec.tx)
+        sent_mw = 10 ** (self._effects.power_dbm / 10)
+        settled, transient = self.world.response(offsets_hz, self.spec.rx, self.spec.tx, sent_mw)
         self.world.spend(self._effects.sweep_s)
         cables = self._gain * np.exp(-2j * np.pi * frequencies_hz[:, None, None] * self._delay_s)
         noise = self.floor(frequencies_hz)

@@ -1,9 +1,10 @@
 """The `[simulation]` table: every impairment and its size. The defaults are a bad day in a lab."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 
+from hil.common.errors import InputError
 from hil.common.settings import PathText, Settings
 
 # Wide enough to turn an effect off or make it ruinous, and narrow enough to stay finite.
@@ -45,8 +46,16 @@ class SurfaceEffects(Settings):
     gap_error: float = Field(0.05, ge=0, le=0.5)  # every gap is this fraction too long or short
     offset_error: NonNegativeFloat = 0.1  # sideways shift of each layer, rms in pitches
     tilt_deg: NonNegativeFloat = 0.05
+    activation: Literal["saturating"] | None = None  # of every layer of a stack but the first
+    activation_dbm: Level = -50.0  # the power on one cell at which it passes half
     settling_s: NonNegativeFloat = 100e-6  # time constant
     write_s: NonNegativeFloat = 0.006
+
+    @model_validator(mode="after")
+    def _level_has_a_law(self) -> Self:
+        if self.activation is None and self.changed("activation_dbm"):
+            raise InputError('activation_dbm needs activation = "saturating"')
+        return self
 
 
 class RadioEffects(Settings):
@@ -76,6 +85,7 @@ class AnalyzerEffects(Settings):
     cable_gain_db: Spread = 1.0
     cable_delay_s: NonNegativeFloat = 10e-9
     noise_db: Level = -100.0  # in each transmission value
+    power_dbm: Level = -10.0  # of its source; only nonlinear cells notice it
     sweep_s: NonNegativeFloat = 0.005
 
 

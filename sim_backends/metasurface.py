@@ -9,6 +9,7 @@ from hil.common.geometry import SurfaceSpec
 from hil.common.measured_cells import MeasuredCells
 from hil.common.seeds import complex_normal, stream
 from hil.common.units import SPEED_OF_LIGHT_M_S
+from hil.sim_backends.activation import Drive, activated
 from hil.sim_backends.effects import SurfaceEffects
 
 MAX_CELLS = 1600  # in a layer; the matrices here are dense
@@ -38,7 +39,7 @@ class Metasurface:
         measured: MeasuredCells | None = None,
     ) -> None:
         self.spec = spec
-        self._frequency_hz = frequency_hz
+        self._frequency_hz, self._effects = frequency_hz, effects
         self._errors, self._shown, self.stuck = _cells(spec, effects, stream(seed, name, "cells"))
         self.loads = self._errors * table[self._shown]  # [layers, cells, levels], at the carrier
         self._measured = measured if measured and len(measured.responses) > 1 else None
@@ -49,13 +50,15 @@ class Metasurface:
         self._single = None if self.coupling is None else self.coupling.astype(np.complex64)
         self._hops_by_band: dict[bytes, list[np.ndarray]] = {}
 
-    def scatter(self, codes: np.ndarray, field: np.ndarray, offsets_hz: np.ndarray) -> np.ndarray:
+    def scatter(
+        self, codes: np.ndarray, field: np.ndarray, offsets_hz: np.ndarray, drive: Drive = 0.0
+    ) -> np.ndarray:
         """Carry `field` `[f, cells, sources]` through the layers set to `codes`."""
         cells = self.spec.cells
         hops = self._hops(offsets_hz)
         for layer, load in enumerate(self._loads_of(codes, offsets_hz)):
             if layer:
-                field = hops[layer - 1] @ field
+                field = activated(hops[layer - 1] @ field, drive, self._effects)
             field = load * field
             if self.coupling is not None:
                 # The outgoing wave b obeys b = load (a + S b), with every order of scattering.

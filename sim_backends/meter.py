@@ -63,7 +63,8 @@ class SimMeter(SimDevice):
         power_mw = 10 ** (self._effects.floor_dbm / 10)
         if (not source or source.radiating) and abs(tone_hz - centre_hz) <= bandwidth_hz / 2:
             sent_dbm = source.power_dbm if source else self._effects.foreign_power_dbm
-            settled, transient = self.world.response(np.array([tone_hz - carrier_hz]), 1, 1)
+            offsets_hz, sent_mw = np.array([tone_hz - carrier_hz]), 10 ** (sent_dbm / 10)
+            settled, transient = self.world.response(offsets_hz, 1, 1, sent_mw)
             gain = settled if transient is None else settled + transient
-            power_mw += 10 ** (sent_dbm / 10) * abs(gain.item()) ** 2
+            power_mw += sent_mw * abs(gain.item()) ** 2
         return 10 * math.log10(power_mw) + float(self._noise.normal(0, self._effects.noise_db))

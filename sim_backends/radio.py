@@ -153,7 +153,7 @@ class SimRadio(SimDevice):
                 row[:] = (ports @ weights.T * sent).sum(axis=0)  # port by port, to bound memory
             return np.fft.ifft(arrived) * self._rx_chains[:, None]
 
-        settled, transient = self._channel(source)
+        settled, transient = self._channel(source, sent)
         dying = None if transient is None else through(transient)
         return Scene(through(settled), dying, offset_hz, source._until_s)
 
@@ -196,8 +196,13 @@ class SimRadio(SimDevice):
     def _max_delay_s(self) -> float:
         return self.world.max_delay_s
 
-    def _channel(self, source: "SimRadio") -> tuple[np.ndarray, np.ndarray | None]:
-        """Port to port `[nodes, rx, tx]`: the room, the leakage and any reference cable."""
+    def _channel(
+        self, source: "SimRadio", sent: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """Port to port `[nodes, rx, tx]`: the room, the leakage and any reference cable.
+
+        `sent` `[tx, n]` is the spectrum on the air.
+        """
         context = self.world.context
         nodes_hz = band.nodes_hz(self.spec.sample_rate_hz, self._max_delay_s)
         cabled = int(context.antennas.reference_channel)
@@ -205,6 +210,9 @@ class SimRadio(SimDevice):
             nodes_hz + source._tx_frequency_hz - context.frequency_hz,
             self.spec.rx - cabled,
             source.spec.tx,
+            sent @ sent.conj().T / sent.shape[1] ** 2
+            if self.world.effects.surface.activation
+            else 0.0,
         )
         if cabled:
             extra_row = ((0, 0), (0, 1), (0, 0))

@@ -14,10 +14,12 @@ from hil.common.routes import routes_of
 from hil.common.seeds import stream
 from hil.common.units import SPEED_OF_LIGHT_M_S
 from hil.drivers.contracts import Context
+from hil.sim_backends.activation import Drive
 from hil.sim_backends.effects import Effects
 from hil.sim_backends.metasurface import Metasurface
 from hil.sim_backends.paths import Hop
 from hil.sim_backends.poses import Angles, Pose
+from hil.sim_backends.waveguides import Guides
 
 
 class PhysicalRoom:
@@ -32,6 +34,8 @@ class PhysicalRoom:
     ) -> None:
         antennas, seed, frequency_hz = context.antennas, effects.seed, context.frequency_hz
         self._specs, self._effects, self._context = specs, effects, context
+        if effects.surface.activation and all(spec.layers == 1 for spec in specs.values()):
+            raise InputError("simulation.surface.activation acts between the layers of a stack")
         rng = stream(seed, "antennas")
         self._tx_m, self._rx_m = (
             np.array(nominal) + rng.normal(0, effects.room.position_error_m, (len(nominal), 3))
@@ -69,10 +73,10 @@ class PhysicalRoom:
             return np.sqrt(gain * math.prod(specs[name].pitch_m) * cosine / (4 * np.pi))
 
         # The hop into each surface of a route, then the one to the receiver.
-        routes: dict[tuple[str, ...], list[Hop]] = {}
+        routes: dict[tuple[str, ...], tuple[list[Hop], Hop | Guides]] = {}
         friis = gain * SPEED_OF_LIGHT_M_S / frequency_hz / (4 * np.pi)
         blocked = np.array(friis * 10 ** (-effects.room.direct_loss_db / 20))
-        direct = hop(tx_m, rx_m, blocked, "direct")
+        direct = hop(tx_m, rx_m, blocked * (antennas.waveguides is None), "direct")
         for names in routes_of(antennas, specs):
             first, last = names[0], names[-1]
             hops = [hop(tx_m, cells_m[first][0], aperture(first, 0, tx_m, gain), f"tx-{first}")]
@@ -84,14 +88,19 @@ class PhysicalRoom:
                     * (4 * np.pi * frequency_hz / SPEED_OF_LIGHT_M_S)
                 )
                 hops.append(hop(from_m, to_m, level, f"{before} to {after}"))
-            level = aperture(last, -1, rx_m, gain).T
-            routes[names] = [*hops, hop(cells_m[last][-1], rx_m, level, f"{last}-rx")]
+            if antennas.waveguides:
+                routes[names] = hops, Guides(specs[last], antennas, self._rx_m, frequency_hz)
+            else:
+                level = aperture(last, -1, rx_m, gain).T
+                routes[names] = hops, hop(cells_m[last][-1], rx_m, level, f"{last}-rx")
         self._direct, self._routes = direct, routes
 
     @property
     def max_delay_s(self) -> float:
         """The latest arrival over any route."""
-        routes = [sum(hop.max_delay_s for hop in hops) for hops in self._routes.values()]
+        routes = [
+            sum(hop.max_delay_s for hop in (*hops, out)) for hops, out in self._routes.values()
+        ]
         return max([self._direct.max_delay_s, *routes])
 
     def response(
@@ -100,13 +109,14 @@ class PhysicalRoom:
         offsets_hz: np.ndarray,
         age_s: float = 0.0,
         moved: bool = False,
+        drive: Drive = 0.0,
     ) -> np.ndarray:
         """Complex `[f, rx, tx]` between the antenna ports."""
         total = self._direct.response(offsets_hz, age_s, moved)
-        for names, (into, *between, out) in self._routes.items():
+        for names, ((into, *between), out) in self._routes.items():
             field = into.response(offsets_hz, age_s, moved)
             for name, onward in zip(names, [*between, None], strict=True):
-                field = self.surfaces[name].scatter(codes[name], field, offsets_hz)
+                field = self.surfaces[name].scatter(codes[name], field, offsets_hz, drive)
                 if onward:
                     field = onward.carry(field, offsets_hz, age_s, moved)
             total = total + out.response(offsets_hz, age_s, moved) @ field

@@ -13,6 +13,7 @@ from hil.common.measured_cells import MeasuredCells
 from hil.common.seeds import stream
 from hil.drivers.contracts import Clock, Context
 from hil.drivers.specs import SwitchSpec, antennas_by_channel
+from hil.sim_backends.activation import Drive
 from hil.sim_backends.effects import Effects
 from hil.sim_backends.room import PhysicalRoom
 
@@ -56,6 +57,8 @@ class World:
     ) -> None:
         if settings.twin is not None and context.room is None:
             raise InputError(f"{name}: simulation.twin is set, but no twin was lent as the room")
+        if settings.surface.activation and context.room:
+            raise InputError(f"{name}: a lent room has no cells for simulation.surface.activation")
         self.effects = settings
         self.context = context
         self.clock: Clock = clock or VirtualClock()
@@ -70,6 +73,7 @@ class World:
         self._age_s = self.fresh("age").uniform(0, settings.room.max_age_s)
         self._changes: list[_Change] = []
         self._asked_hz: np.ndarray | None = None  # the offsets of the last response
+        self._drive: Drive = 0.0  # and what was sent for it
         self._foreseen: tuple[float, np.ndarray] | None = None  # there, for these codes; and when
 
     def fixed(self, *names: object) -> np.random.Generator:
@@ -117,13 +121,19 @@ class World:
             self._foreseen = self.elapsed_s(), self._between_antennas(self.codes, self._asked_hz)
 
     def response(
-        self, offsets_hz: np.ndarray, rx_channels: int, tx_channels: int
+        self, offsets_hz: np.ndarray, rx_channels: int, tx_channels: int, drive: Drive = 0.0
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """The channel `[f, rx, tx]` between an instrument's ports, and what has yet to die away.
 
         The second part, None once the surfaces have settled, decays with their time constant.
+        `drive` is what the instrument's channels send, which matters only to nonlinear cells.
         """
         rx, tx = self._selected("rx", rx_channels), self._selected("tx", tx_channels)
+        if self.effects.surface.activation:
+            self._drive, self._foreseen = drive, None
+            if isinstance(drive, np.ndarray):
+                feeds = np.eye(len(self.context.antennas.tx_m))[:, tx]
+                self._drive = feeds @ drive @ feeds.T
         states = [change.before for change in self._changes] + [self.codes]
         settled = later = self._settled(offsets_hz)
         transient = None
@@ -152,7 +162,9 @@ class World:
         if self.context.room:
             return self.context.room(codes, offsets_hz)
         moved = self.elapsed_s() >= self.effects.room.move_after_s
-        return self.room.response(codes, offsets_hz, self._age_s + self.elapsed_s(), moved)
+        return self.room.response(
+            codes, offsets_hz, self._age_s + self.elapsed_s(), moved, self._drive
+        )
 
     def _selected(self, side: Side, channels: int) -> list[int]:
         ports = {s.channel: port for s, port in self.switches.items() if s.side == side}

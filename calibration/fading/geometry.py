@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from hil.calibration.fading.links import Fades, Links
-from hil.calibration.models.nominal import line_of_sight
+from hil.calibration.models.nominal import guided, line_of_sight
 from hil.common.errors import InputError
 from hil.common.geometry import Point, SurfaceSpec
 from hil.common.layout import Layout
@@ -116,6 +116,19 @@ class _Link(nn.Module):
         return _Paths(link, step_m, wavelength_m)
 
 
+class _Guides(nn.Module):
+    """The link along waveguides, which never fades."""
+
+    link: Tensor
+
+    def __init__(self, link: np.ndarray) -> None:
+        super().__init__()
+        self.register_buffer("link", torch.tensor(link[None], dtype=torch.complex64))
+
+    def forward(self, blocks: int, generator: torch.Generator, shift_m: Tensor | None) -> Tensor:
+        return self.link
+
+
 def _points(
     antenna_m: np.ndarray,
     end_m: np.ndarray,
@@ -152,7 +165,9 @@ class Geometry(Fades):
         self.varies = scatter.fresh or self._moves
         tx_m, rx_m = np.array(layout.antennas.tx_m), np.array(layout.antennas.rx_m)
 
-        def link(name: str, spec: SurfaceSpec, layer: int, antennas_m: np.ndarray) -> _Link:
+        def link(name: str, spec: SurfaceSpec, layer: int, antennas_m: np.ndarray) -> nn.Module:
+            if layer and layout.antennas.waveguides:
+                return _Guides(guided(layout, spec))
             sight = line_of_sight(layout, spec, layer, antennas_m)[0]
             ends_m = spec.positions_m()[layer]
             key = f"{name} {('in', 'out')[-layer]}"

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 
+from hil.calibration.activation import ActivationSettings
 from hil.calibration.stack import Stack
 from hil.calibration.states import States, states_of
 from hil.common.errors import InputError
@@ -78,10 +79,20 @@ def field_values(layout: Layout) -> int:
 class LinkModel(nn.Module):
     """A direct path, and one route over each surface."""
 
-    def __init__(self, layout: Layout, fades: Fades) -> None:
+    def __init__(
+        self, layout: Layout, fades: Fades, activation: ActivationSettings | None = None
+    ) -> None:
         super().__init__()
-        self.layout, self.fades, self._gain = layout, fades, 1.0
+        self.layout, self.fades, self.activation = layout, fades, activation
         self.stacks = nn.ModuleList(Stack(s, layout.wavelength_m) for s in layout.surfaces.values())
+        self._set_gain(1.0)
+
+    def _set_gain(self, gain: float) -> None:
+        """Scale the links into the surfaces, and with them the level of nonlinear cells."""
+        self._gain = gain
+        for stack in self.stacks:
+            assert isinstance(stack, Stack)
+            stack.activation = self.activation.activation(gain) if self.activation else None
 
     def normalise(self, seed: int, generator: torch.Generator) -> None:
         """Scale the routes so that unit power sent arrives as unit power under random phases."""
@@ -94,7 +105,7 @@ class LinkModel(nn.Module):
             )
             for index in range(max(4, min(256, 2**16 // largest)))
         ]
-        self._gain = float(torch.cat(draws).abs().double().square().mean()) ** -0.5
+        self._set_gain(float(torch.cat(draws).abs().double().square().mean()) ** -0.5)
 
     def draw(self, blocks: int, generator: torch.Generator) -> Links:
         """A fade for each of `blocks`, or one for all if they do not vary."""
@@ -118,8 +129,9 @@ class LinkModel(nn.Module):
         received = []
         for span, some, links in pieces:
             sent = symbols[span]
-            if _apart(some, len(links.direct)) > 1 and sent.shape[1] < sent.shape[3]:
-                # Fewer fields go through the stack than there are transmit ports.
+            fewer = _apart(some, len(links.direct)) > 1 and sent.shape[1] < sent.shape[3]
+            if fewer or self.activation:
+                # The symbols' own fields go through the stack, in place of each port's.
                 received.append(self.response(links.fed(sent), some).permute(0, 3, 1, 2))
             else:
                 received.append(through(self.response(links, some), sent))

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
+from hil.calibration.activation import ActivationSettings
 from hil.calibration.fading.geometry import Geometry, Scatter, require_in_front
 from hil.calibration.fading.links import MAX_FIELD_VALUES, Fades, LinkModel, field_values
 from hil.calibration.fading.pair import MAX_LINK_VALUES, PairModel, Sight
@@ -22,6 +23,7 @@ from hil.drivers.specs import SurfaceSettings
 
 Decibels = Annotated[float, Field(ge=-100, le=200)]
 _OF_LINKS = ("tx_k_db", "rx_k_db", "direct_k_db", "direct_db", "scatterers", "rx_range_m")
+_OF_RECEIVERS = ("rx_k_db", "direct_db", "rx_range_m")
 
 
 class FadingSettings(Settings):
@@ -42,6 +44,7 @@ class FadingSettings(Settings):
     line_of_sight: Sight = "spherical"  # between two surfaces in series
     fresh: bool = True  # a new fade for each block, or one for the whole run
     continuous: bool = False  # cells take any phase, whatever their bits
+    activation: ActivationSettings | None = None  # of the cells between a stack's layers
     channels_file: PathText | None = None
     test_channels: PositiveInt | None = None  # the last so many of that file
 
@@ -52,6 +55,15 @@ class FadingSettings(Settings):
             (
                 self.direct_k_db is not None and self.direct_db is None,
                 "direct_k_db needs direct_db",
+            ),
+            (
+                self.activation and all(s.layers == 1 for s in self.surfaces.values()),
+                "an activation acts between the layers of a stack, and no surface has two",
+            ),
+            (
+                self.antennas.waveguides and (self.channels_file or self._changed(*_OF_RECEIVERS)),
+                "waveguides are closed and fixed to the surface, so they go with none of "
+                f"channels_file, {', '.join(_OF_RECEIVERS)}",
             ),
             (
                 self.rx_range_m and not (self.fresh or self.scatterers),
@@ -103,8 +115,12 @@ class FadingSettings(Settings):
                 f"pass the limit of {MAX_FIELD_VALUES:,}"
             )
         require_facing(layout.routes, layout.surfaces)
+        if guides := self.antennas.waveguides:
+            if len(surfaces) > 1:
+                raise InputError("a fading model with waveguides takes one surface or stack")
+            guides.ports(surfaces[layout.routes[0][0]], self.antennas.rx_m)
         if layout.is_pair:
-            for key in self._changed(*_OF_LINKS, "normalise", "channels_file"):
+            for key in self._changed(*_OF_LINKS, "normalise", "channels_file", "activation"):
                 raise InputError(f"fading.{key} is not for two surfaces in series")
             if (pairs := math.prod(s.cells for s in layout.surfaces.values())) > MAX_LINK_VALUES:
                 raise InputError(
@@ -138,7 +154,7 @@ class FadingSettings(Settings):
             fades = Geometry(
                 layout, scatter, (into, out, direct), self.direct_db, self.rx_range_m, generator
             )
-        model = LinkModel(layout, fades)
+        model = LinkModel(layout, fades, self.activation)
         if self.normalise:
             model.normalise(seed, generator)
         return model

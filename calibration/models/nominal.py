@@ -29,6 +29,19 @@ def line_of_sight(
     return _delayed(layout, amplitude, distance_m)
 
 
+def guided(layout: Layout, spec: SurfaceSpec) -> np.ndarray:
+    """The link `[tones, ports, cells]` from the last layer along its waveguides, at unit power."""
+    guides, ports_m = layout.antennas.waveguides, layout.antennas.rx_m
+    assert guides
+    feeds = guides.ports(spec, ports_m) == np.arange(len(ports_m))[:, None]
+    step_m = np.array(ports_m)[:, None] - spec.positions_m()[-1]
+    length_m = np.hypot(step_m @ spec.axes()[1], step_m @ spec.axes()[2])
+    weight = feeds / np.sqrt(feeds.sum(1, keepdims=True))
+    return _delayed(
+        layout, weight * 10 ** (-guides.loss_db_per_m * length_m / 20), guides.index * length_m
+    )
+
+
 def between(
     layout: Layout, first: SurfaceSpec, second: SurfaceSpec, plane: bool = False
 ) -> np.ndarray:
@@ -64,7 +77,10 @@ def nominal_model(layout: Layout) -> Network:
     for names in layout.routes:
         first, last = model.routes[names[0]], model.routes[names[-1]]
         into = line_of_sight(layout, first.spec, 0, np.array(layout.antennas.tx_m))
-        out = line_of_sight(layout, last.spec, -1, np.array(layout.antennas.rx_m))
+        if layout.antennas.waveguides:
+            out = guided(layout, last.spec)
+        else:
+            out = line_of_sight(layout, last.spec, -1, np.array(layout.antennas.rx_m))
         first.into.copy_(torch.from_numpy(into))
         last.out.copy_(torch.from_numpy(out).transpose(1, 2))
         for pair in pairwise(names):

@@ -14,7 +14,7 @@ from hil.calibration.models import Network
 from hil.calibration.states import States, states_of
 from hil.calibration.twin import Twin
 from hil.channels.seam import Channel, Fades, capability, symbol_power, through
-from hil.common.errors import RunError
+from hil.common.errors import InputError, RunError
 from hil.common.layout import Layout
 from hil.common.seeds import derive
 from hil.sounding.cascade import opposite_patterns
@@ -98,6 +98,11 @@ class FadingChannel:
         return noisy(clean, self.noise_power, self.generator)
 
     def noise(self, sent_power: Tensor) -> Tensor:
+        if isinstance(self.model, LinkModel) and self.model.activation:
+            raise InputError(
+                "this system works from a response and a noise power, which do not describe "
+                "nonlinear cells; leave out fading.activation"
+            )
         return torch.full_like(sent_power, self.noise_power)
 
     def response(self, states: States) -> Tensor:

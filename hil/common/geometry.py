@@ -193,6 +193,27 @@ class Array(Settings):
         return list((self.centre_m + (places - places.mean(0)) @ steps_m).round(9).tolist())
 
 
+class Waveguides(Settings):
+    """Receive ports on the back of an absorbing last layer, in place of antennas.
+
+    Each cell feeds what it absorbs, times its response, into the waveguide of the nearest port.
+    """
+
+    index: float = Field(1.5, gt=0, le=100)  # the wavelength in free space over that in the guide
+    loss_db_per_m: float = Field(0.0, ge=0, le=1000)
+
+    def ports(self, spec: SurfaceSpec, ports_m: tuple[Point, ...]) -> np.ndarray:
+        """The port `[cells]` that each cell feeds. Distances are taken in the layer's plane."""
+        step_m = (np.array(ports_m)[:, None] - spec.positions_m()[-1]) @ spec.axes()[1:].T
+        ports = np.linalg.norm(step_m, axis=-1).round(9).argmin(0)
+        if (idle := np.setdiff1d(np.arange(len(ports_m)), ports)).size:
+            raise InputError(
+                f"antennas.waveguides: no cell is nearest to receive port {idle[0]}; spread "
+                "antennas.rx_m over the back of the last layer"
+            )
+        return ports
+
+
 class Antennas(Settings):
     """Where the antennas nominally stand. A simulated room and the nominal model need this."""
 
@@ -202,6 +223,7 @@ class Antennas(Settings):
     # The radio's last receive channel is cabled to its first transmit channel, not to an antenna.
     reference_channel: bool = False
     routes: Routes = ()  # each names surfaces in series, from the transmitter
+    waveguides: Waveguides | None = None  # `rx_m` are then their ports
 
     @field_validator("tx_m", "rx_m", mode="before")
     @classmethod

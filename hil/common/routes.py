@@ -20,7 +20,13 @@ def routes_of(antennas: Antennas, surfaces: Collection[str]) -> Routes:
         raise InputError(
             "surfaces in series need antennas.tx_m and antennas.rx_m: a fit starts from them"
         )
-    return (*filter(None, stated), *((name,) for name in surfaces if name not in named))
+    routes = (*filter(None, stated), *((name,) for name in surfaces if name not in named))
+    if antennas.waveguides and (len(routes) != 1 or not antennas.rx_m):
+        raise InputError(
+            "antennas.waveguides needs one route, at whose last layer they lie, and the places "
+            "of their ports as antennas.rx_m"
+        )
+    return routes
 
 
 def require_facing(routes: Routes, specs: Mapping[str, SurfaceSpec]) -> None:

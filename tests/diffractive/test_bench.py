@@ -102,3 +102,11 @@ def test_a_bench_with_too_few_detectors_is_refused_before_it_opens(tmp_path):
     with pytest.raises(InputError, match="as its detector, and there are 4"):
         hil.run("d2nn-bench", "sim-stack", overrides=rig.TRAINING, out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_tables_that_are_trained_on_the_twin_work_on_the_bench(folder, tmp_path):
+    changes = {"model.input": "tables", "training.epochs": 10, "data.test_samples": 50}
+    changes |= {"training.trainer": "physics-aware", "training.bench_steps": 1}
+    accuracy = run(folder, tmp_path, changes | {"training.batch_size": 64})["accuracy"]
+    assert accuracy["over_the_air"] > 0.8
+    assert accuracy["over_the_air"] == pytest.approx(accuracy["on_the_twin"], abs=0.1)
