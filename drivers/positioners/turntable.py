@@ -9,6 +9,7 @@ from hil.common.errors import DeviceError
 from hil.common.settings import naming
 from hil.drivers.contracts import Context
 from hil.drivers.positioners.commands import Templates, TurntableCommands
+from hil.drivers.retries import attempts
 from hil.drivers.specs import PositionerSpec
 from hil.drivers.transports import LineError, LineSettings
 
@@ -80,7 +81,7 @@ class Turntable:
             self.spec.require_reachable(position_deg)
         settings = self.settings
         target_deg = settings.to_controller_deg(self.spec.nearest_deg(position_deg))
-        for retries_left in reversed(range(1 + settings.retries * bool(settings.home))):
+        for last in attempts(settings.retries if settings.home else 0, settings.timeout_s):
             try:
                 self._reach(target_deg)
                 return
@@ -92,7 +93,7 @@ class Turntable:
                         self._line.flush()
                 if not isinstance(error, DeviceError):
                     raise
-                if not retries_left:
+                if last:
                     raise DeviceError(
                         f"{self.name} at {self._line.address}, moving to {position_deg:g} degrees: "
                         f"{error}; check where the table stands, and its zero, before going on"

@@ -120,6 +120,15 @@ def test_a_restart_is_mended_by_homing_or_else_reported(keys, home):
         assert emulation.devices["table"].position_deg == pytest.approx(36 if home else 18)
 
 
+def test_a_cable_that_is_put_back_costs_only_a_homing():
+    keys = BY_POSITION | {"home": "HOME"}
+    with emulated(keys, faults={"away_s": 0.2}) as emulation, Bench(emulation.document) as bench:
+        bench.move({"table": 18})
+        emulation.emulators["table"].faults.inject("unplug")
+        bench.move({"table": 36})
+        assert emulation.devices["table"].position_deg == pytest.approx(36)
+
+
 def test_a_table_that_does_not_turn_is_reported():
     with (
         emulated(BY_POSITION | {"timeout_s": 0.5, "retries": 0}, stuck=True) as emulation,
