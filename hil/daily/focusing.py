@@ -27,7 +27,7 @@ from hil.daily.recording import (
 from hil.daily.search import ListSearch, Search, mean_power, search_for
 from hil.daily.setting import leave_on_board
 from hil.runs.folder import Run, check_free
-from hil.sounding.levels import Levels
+from hil.sounding.levels import Levels, OutOfReadings
 
 MIN_READINGS = 4
 _READINGS_A_CONTROL = 4  # by default
@@ -132,10 +132,12 @@ class _Reader:
 
     def read(self, codes: Codes, limit: int | None = None) -> np.ndarray | None:
         """The response `[tones, rx, tx]`, or None once `limit` readings have been taken."""
+        self._levels.max_readings = limit or self._allowed
         for _ in range(self._bench.link.retries + 1):
-            if self.taken >= (limit or self._allowed):
+            try:
+                response = self._levels.read(codes, check=False)
+            except OutOfReadings:
                 return None
-            response = self._levels.read(codes, check=False)
             if self._levels.confirm():
                 break
         else:

@@ -1,5 +1,6 @@
 """Single readings for the daily commands, on a meter, an analyzer or radios alike."""
 
+import math
 from typing import Self
 
 import numpy as np
@@ -9,9 +10,14 @@ from hil.common.errors import RunError
 from hil.common.layout import CodesLike
 from hil.common.threads import one_blas_thread
 from hil.common.units import decibels
+from hil.link.meter import MeterLink, ToneLost
 from hil.link.reading import FrameError
 from hil.link.session import listener_name, moved_switches, open_link, switched, unsteady
 from hil.sounding.instrument import sounding_instrument
+
+
+class OutOfReadings(RunError):
+    """Another reading would pass `Levels.max_readings`."""
 
 
 class Levels:
@@ -27,6 +33,8 @@ class Levels:
     Attributes:
         unit: Of `power_db`: a meter's own, such as "dBm", and "dB" for an analyzer or radios.
         readings: How many were taken, retaken ones included. The radios' locking on is not counted.
+        max_readings: `readings` never passes this: `read` raises `OutOfReadings` instead. There is
+            no limit until you set one.
         faint: How many of them the radios could not hear at all. Those read 0.
 
     Raises:
@@ -40,6 +48,8 @@ class Levels:
     def __init__(self, bench: Bench) -> None:
         self._bench, self._instrument = bench, sounding_instrument(bench)
         self._link = open_link(bench, self._instrument)
+        if isinstance(self._link, MeterLink):
+            self._link.retries = 0  # `_measure` retakes, so that every reading is counted
         self._path = switched(self._link, bench)
         self._locked = self._instrument != "radio"
         self._interruptions = bench.interruptions
@@ -47,6 +57,7 @@ class Levels:
         self._spoiled = False  # and a later check, made for another reading, has failed
         self.unit = bench.meter.spec.unit if bench.meter else "dB"
         self.readings = self.faint = 0
+        self.max_readings: float = math.inf
 
     def __enter__(self) -> Self:
         try:
@@ -116,18 +127,23 @@ class Levels:
         self._path.mute()
 
     def _measure(self) -> np.ndarray:
-        """A response during which the process was not stopped and continued."""
-        bench = self._bench
+        """A response during which the tone held, and the process was not stopped."""
+        bench, retries_left = self._bench, self._bench.link.retries
         while True:
+            if self.readings >= self.max_readings:
+                raise OutOfReadings(f"all {self.readings:,} readings have been taken")
             if self._interruptions != bench.interruptions:
                 self._interruptions = bench.interruptions
                 self.mute()  # so that a radio's frame is sent anew
             self.readings += 1
             try:
                 response = self._exchange()
-            except RunError:  # a device's timeout may be the interruption's doing
-                if self._interruptions == bench.interruptions:
+            except RunError as error:
+                if self._interruptions != bench.interruptions:
+                    continue  # a device's timeout may be the interruption's doing
+                if not (isinstance(error, ToneLost) and retries_left):
                     raise
+                retries_left -= 1
                 continue
             if self._interruptions == bench.interruptions:
                 self.faint += not response.any()

@@ -52,6 +52,23 @@ def test_every_reading_counts_even_when_a_board_loses_patterns(allowed, mocker):
         hil.set_pattern(lab({"surfaces.ris.rows": 4, "surfaces.ris.cols": 16}), run.path)
 
 
+@pytest.mark.parametrize("fault", ["stop", "tone"])
+def test_a_spoiled_last_reading_is_not_taken_again(fault, mocker):
+    beams = hil.make_codebook(lab(), [0, 40]).codes
+    search = ListSearch({"ris": beams})
+    search.best = lambda: {"ris": beams[1]}  # so that both final checks are taken
+    mocker.patch("hil.daily.focusing.search_for", return_value=search)
+    bench, read = hil.Bench(lab()), SimMeter.read
+
+    def spoiled(self):
+        bench.interruptions += fault == "stop" and reads.call_count == 4
+        return read(self)
+
+    reads = mocker.patch.object(SimMeter, "read", autospec=True, side_effect=spoiled)
+    bench.source.check = lambda: fault != "tone" or reads.call_count != 4
+    assert hil.focus(bench, 4)["readings"] == reads.call_count == 4
+
+
 @pytest.mark.parametrize("changes", [{}, RADIO], ids=["meter", "radio"])
 def test_focus_matches_the_geometry_and_keeps_its_readings(changes):
     with hil.Bench(lab(SMALL | changes)) as bench:

@@ -87,6 +87,15 @@ def test_a_stop_or_a_lost_pattern_costs_a_retake(mocker):
         assert not bench.source.radiating
 
 
+def test_a_lost_tone_costs_a_counted_retake(mocker):
+    with known_bench() as bench, Levels(bench) as levels:
+        bench.source.check = mocker.Mock(side_effect=[False, True] + [False] * 4)
+        levels.read()
+        assert levels.readings == 2
+        with pytest.raises(DeviceError, match="tone: its tone keeps going off"):
+            levels.read()
+
+
 def test_whole_decibels_such_as_rssi_can_be_sounded():
     codes = patterns(200)
     with Bench(SMALL, {"simulation.meter.noise_db": 0.3}, opening="test", room=room) as bench:
