@@ -107,10 +107,13 @@ class Surface(Device, Protocol):
 
 @runtime_checkable
 class Checks(Protocol):
-    """A surface that can tell whether it kept its state."""
+    """A surface, a switch or a source that can tell whether it kept its state."""
 
     def check(self) -> bool:
-        """Whether every pattern since the last check was held. If not, restore the last one."""
+        """Whether its state has held since the last check.
+
+        If not, a surface restores its last pattern, and a source waits for the next `transmit`.
+        """
 
 
 @runtime_checkable

@@ -25,7 +25,7 @@ from hil.drivers.remote.endpoint import Endpoint
 from hil.drivers.remote.keys import NodeKeys, read_keys
 from hil.drivers.remote.served import Served
 from hil.drivers.remote.server import Server
-from hil.drivers.remote.shapes import keys_of
+from hil.drivers.remote.shapes import table_of
 
 ADDRESS = "127.0.0.1:5730"
 LEASE_S = 3.0
@@ -116,7 +116,7 @@ class Node:
         if self._keys:
             reach["key"] = f"{next(iter(self._keys.clients), 'client')}.key"
         for kind, name, _ in self._entries:
-            table = reach | keys_of(self.devices[name].spec, brief=True)
+            table = reach | table_of(self.devices[name])
             tables.setdefault(DEVICE_TABLES[kind], {})[name] = table
         return tables
 

@@ -15,15 +15,17 @@ from pydantic import Field, field_validator, model_validator
 from hil.common.cells import MAX_BITS
 from hil.common.errors import DeviceError, InputError
 from hil.common.geometry import SurfaceSpec
-from hil.common.settings import Settings
+from hil.common.patterns import parse_pattern
+from hil.common.settings import Settings, naming
 from hil.drivers.contracts import Capture, Context, checked_samples
 from hil.drivers.remote import wire
 from hil.drivers.remote.connection import Connection, NodeLost
 from hil.drivers.remote.endpoint import Endpoint
 from hil.drivers.remote.holder import this_process
 from hil.drivers.remote.keys import ClientKeys, read_keys
-from hil.drivers.remote.shapes import differing, keys_of
+from hil.drivers.remote.shapes import differing, keys_of, pattern_texts
 from hil.drivers.specs import AnalyzerSpec, RadioSpec, SurfaceSettings, SwitchSpec
+from hil.drivers.surfaces.stores import fixed_patterns_of
 
 _PROCESS = secrets.token_hex(8)
 _PLACEMENT = {"position_m", "azimuth_deg"}
@@ -83,8 +85,9 @@ class Remote:
             self._connection = connection
             # The devices of one bench share a context, and so count as one client.
             client = f"{_PROCESS} {os.getpid()} {id(context)}"
-            self._facts = self._call("open", client=client, holder=this_process())[0].value
-            self._verify()
+            reply, fixed_patterns = self._call("open", client=client, holder=this_process())
+            self._facts = reply.value
+            self._verify(fixed_patterns)
         except BaseException:
             with contextlib.closing(connection), contextlib.suppress(DeviceError):
                 self.close()
@@ -101,7 +104,7 @@ class Remote:
         self._open_connection()
         return {**self._facts["identity"], "node": self.settings.address}
 
-    def _verify(self) -> None:
+    def _verify(self, fixed_patterns: np.ndarray | None) -> None:
         """Refuse a device that is not the one that this table describes."""
         facts, where = self._facts, f"{self.name}: the node at {self.settings.address}"
         if facts["kind"] != self._KIND:
@@ -113,7 +116,12 @@ class Remote:
             )
         own = _PLACEMENT & self.settings.model_fields_set
         theirs = {key: value for key, value in facts["keys"].items() if key not in own}
-        if wrong := differing(theirs, keys_of(self.spec)):
+        wrong, ours = differing(theirs, keys_of(self.spec)), fixed_patterns_of(self)
+        if fixed_patterns is None:
+            wrong |= {} if ours is None else {"fixed_patterns": []}
+        elif not wrong and (ours is None or not np.array_equal(fixed_patterns, ours)):
+            wrong["fixed_patterns"] = pattern_texts(fixed_patterns, self.spec)
+        if wrong:
             lines = "".join(f"\n  {key} = {json.dumps(value)}" for key, value in wrong.items())
             raise InputError(f"{where} describes the device otherwise; its table needs:{lines}")
 
@@ -140,7 +148,9 @@ class Remote:
             connection.close()
 
 
-class _RemoteChecked(Remote):
+class RemoteChecked(Remote):
+    """Passes `check` on, if the node's device has one."""
+
     def check(self) -> bool:
         return not self._can("check") or bool(self._call("check")[0].value)
 
@@ -161,6 +171,7 @@ class RemoteSurfaceSettings(SurfaceSettings, NodeSettings):
     cells: tuple[tuple[float, float], ...] | None = Field(
         None, min_length=2, max_length=2**MAX_BITS
     )
+    fixed_patterns: tuple[str, ...] = ()  # in hex, if the board can show no others
 
     def spec(self, frequency_hz: float, folder: Path) -> SurfaceSpec:
         if self.cells is None:
@@ -171,8 +182,8 @@ class RemoteSurfaceSettings(SurfaceSettings, NodeSettings):
         return plain.model_copy(update={"table": tuple(complex(*cell) for cell in self.cells)})
 
 
-class RemoteSurface(_RemoteChecked):
-    """Stages and checks, if the node's board can. It settles for the longer of the two times."""
+class RemoteSurface(RemoteChecked):
+    """Stages, stores and checks, if the node's board can. The longer `settle_s` holds."""
 
     Settings = RemoteSurfaceSettings
     _KIND = "surface"
@@ -181,6 +192,9 @@ class RemoteSurface(_RemoteChecked):
         super().__init__(name, settings, context)
         self.spec = settings.spec(context.frequency_hz, context.folder)
         self.settle_s = settings.settle_s
+        if texts := settings.fixed_patterns:
+            with naming("fixed_patterns"):
+                self.fixed_patterns = np.array([parse_pattern(text, self.spec) for text in texts])
 
     def open(self) -> None:
         super().open()
@@ -193,6 +207,12 @@ class RemoteSurface(_RemoteChecked):
         checked = self.spec.checked(codes)
         if self._can("stage"):
             self._call("stage", checked)
+
+    def store(self, patterns: np.ndarray) -> None:
+        """Patterns that do not fit into one message reach the board when they are written."""
+        checked = self.spec.checked(patterns, batch=True)
+        if self._can("store"):
+            self._call("store", checked[: wire.MAX_ARRAY_BYTES // math.prod(self.spec.shape)])
 
 
 class RemoteRadioSettings(RadioSpec, NodeSettings):
@@ -253,7 +273,7 @@ class RemoteSwitchSettings(SwitchSpec, NodeSettings):
     """The switch's place on the bench, as the node has it."""
 
 
-class RemoteSwitch(_RemoteChecked):
+class RemoteSwitch(RemoteChecked):
     """The node waits for it to settle."""
 
     Settings = RemoteSwitchSettings

@@ -10,7 +10,9 @@ from pydantic import Field, create_model
 from hil.common.errors import InputError
 from hil.drivers.contracts import Context
 from hil.drivers.kinds import KINDS, Kind
-from hil.drivers.remote.devices import NodeSettings, Remote, RemoteEmitter
+from hil.drivers.remote.devices import NodeSettings, Remote, RemoteChecked, RemoteEmitter
+
+_OWN_CLASSES = {"mute": RemoteEmitter, "check": RemoteChecked}  # the rest are plainly forwarded
 
 
 def _forwarding(method: str, takes: type | None) -> Callable[..., Any]:
@@ -31,14 +33,17 @@ def _proxy(kind: Kind) -> type:
         Remote.__init__(self, name, settings, context)
         self.spec = kind.spec(**settings.model_dump(include=set(kind.spec.model_fields)))
 
-    name, base = f"Remote{kind.name.title()}", RemoteEmitter if "mute" in kind.methods else Remote
+    name = f"Remote{kind.name.title()}"
+    bases = [base for method, base in _OWN_CLASSES.items() if method in kind.methods]
     timeout_s = (float, Field(kind.remote_timeout_s, ge=0.1, le=3600))
     settings = create_model(
         f"{name}Settings", __base__=(kind.spec, NodeSettings), timeout_s=timeout_s
     )
-    methods = {m: _forwarding(m, takes) for m, takes in kind.methods.items() if m != "mute"}
+    methods = {
+        m: _forwarding(m, takes) for m, takes in kind.methods.items() if m not in _OWN_CLASSES
+    }
     members = {"Settings": settings, "_KIND": kind.name, "__init__": initialise, **methods}
-    return type(name, (base,), members)
+    return type(name, (*bases, Remote), members)
 
 
 # By kind. One that has a `remote` entry point of its own, to carry arrays, does not come here.

@@ -8,10 +8,11 @@ import numpy as np
 
 from hil.common.errors import InputError
 from hil.common.progress import log
-from hil.drivers.contracts import Emitter
+from hil.drivers.contracts import Checks, Emitter
 from hil.drivers.kinds import KINDS
 from hil.drivers.remote import wire
 from hil.drivers.remote.shapes import keys_of
+from hil.drivers.surfaces.stores import fixed_patterns_of
 
 
 class Served:
@@ -25,7 +26,10 @@ class Served:
         self._methods = {m: takes for m, takes in KINDS[kind].methods.items() if hasattr(device, m)}
         # No capture of its own tells such a device that its signal is needed again.
         self.sends_a_tone = "transmit" in self._methods and self._methods["transmit"] is None
+        if self.sends_a_tone:  # the node knows of its own muting, even if the driver cannot check
+            self._methods["check"] = None
         self._retuned = self._cut_off = False
+        self._had_gap = False  # the node has muted it since the client's last `transmit`
         self._on_air: list[Any] | None = None  # the arguments of the client's standing `transmit`
 
     @property
@@ -39,7 +43,7 @@ class Served:
         """The value and the array that answer a request."""
         method = request.method
         if method == "open":
-            return self._open(), None
+            return self._open(), fixed_patterns_of(self.device)
         if method == "close":
             self._on_air, self._cut_off = None, False
             return self.device.close(), None
@@ -51,20 +55,21 @@ class Served:
             raise InputError(f"{method} has the wrong argument")
         if method == "capture":
             return self._capture(int(request.value or 0), now_s)
+        if method == "check":
+            return self._check(), None
         self._retuned |= method == "tune"
         result = getattr(self.device, method)(*arguments)
         if method in ("transmit", "mute"):
-            self._on_air, self._cut_off = arguments if method == "transmit" else None, False
+            self._on_air = arguments if method == "transmit" else None
+            self._cut_off = self._had_gap = False
         if method == "sweep":
             return None, np.asarray(result, complex)
-        if method == "check":
-            return bool(result), None
         return float(result) if isinstance(result, Real) else None, None
 
     def silence(self) -> None:
         """Mute the device without its client's asking, or failing that, close it."""
         if isinstance(self.device, Emitter):
-            self._cut_off = self._on_air is not None
+            self._cut_off = self._had_gap = self._on_air is not None
             try:
                 self.device.mute()
             except Exception as error:
@@ -99,6 +104,10 @@ class Served:
             "settle_s": getattr(self.device, "settle_s", 0.0),
             "identity": {**self.device.identity(), **self._facts},
         }
+
+    def _check(self) -> bool:
+        held = not isinstance(self.device, Checks) or self.device.check()
+        return bool(held) and not self._had_gap
 
     def _capture(self, count: int, now_s: float) -> tuple[dict[str, Any], np.ndarray]:
         wire.check_size(count * self.device.spec.rx * wire.SAMPLE.itemsize)

@@ -7,7 +7,9 @@ import numpy as np
 
 from hil.common.cells import ideal_table
 from hil.common.geometry import SurfaceSpec
+from hil.common.patterns import format_pattern
 from hil.common.settings import Settings
+from hil.drivers.surfaces.stores import fixed_patterns_of
 
 
 def keys_of(spec: Settings, *, brief: bool = False) -> dict[str, Any]:
@@ -22,6 +24,19 @@ def keys_of(spec: Settings, *, brief: bool = False) -> dict[str, Any]:
         else:
             keys["cells"] = [[cell.real, cell.imag] for cell in spec.table]
     return keys
+
+
+def table_of(device: Any) -> dict[str, Any]:
+    """The keys with which a client's table describes `device`."""
+    keys = keys_of(device.spec, brief=True)
+    if (patterns := fixed_patterns_of(device)) is not None:
+        keys["fixed_patterns"] = pattern_texts(patterns, device.spec)
+    return keys
+
+
+def pattern_texts(patterns: np.ndarray, spec: SurfaceSpec) -> list[str]:
+    """Each of `patterns` `[n, layers, rows, cols]` in hex."""
+    return [format_pattern(codes, spec.levels) for codes in patterns]
 
 
 def differing(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> dict[str, Any]:

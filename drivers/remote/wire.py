@@ -33,7 +33,7 @@ class _Header(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 
     dtype: Literal["|u1", "<f8", "<c8", "<c16"] | None = None
-    shape: tuple[NonNegativeInt, ...] = Field((), max_length=3)
+    shape: tuple[NonNegativeInt, ...] = Field((), max_length=4)
 
 
 class Request(_Header):

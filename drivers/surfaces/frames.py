@@ -158,7 +158,7 @@ class NumberFormat(FrameFormat):
             raise InputError(
                 f"the board shows only the {len(self.patterns)} patterns of {self._path.name}, "
                 f"and {which} is not one of them. Use `scan` or `set` with that codebook; "
-                "steering, focusing and calibration need patterns of their own"
+                "calibration and training need patterns of their own"
             )
         return int(self.values[index])
 

@@ -29,6 +29,11 @@ class HasFixedPatterns(Protocol):
     fixed_patterns: np.ndarray  # uint8 `[n, layers, rows, cols]`
 
 
+def fixed_patterns_of(device: object) -> np.ndarray | None:
+    """The only patterns `[n, layers, rows, cols]` that a device shows, or None if it is free."""
+    return device.fixed_patterns if isinstance(device, HasFixedPatterns) else None
+
+
 def showable_patterns(surface: Surface, count: int, rng: np.random.Generator) -> np.ndarray:
     """`count` random patterns `[count, layers, rows, cols]` that `surface` can show."""
     if not isinstance(surface, HasFixedPatterns):

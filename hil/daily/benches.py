@@ -7,7 +7,7 @@ from hil import config
 from hil.bench import Bench
 from hil.common.errors import InputError
 from hil.common.layout import Codes
-from hil.drivers.surfaces.stores import HasFixedPatterns
+from hil.drivers.surfaces.stores import fixed_patterns_of
 
 BenchSource = config.Source | Bench
 
@@ -45,11 +45,8 @@ def simulation_notes(source: BenchSource, bench: Bench) -> list[str]:
 
 def fixed_patterns(bench: Bench) -> Codes:
     """The patterns `[n, layers, rows, cols]` of each board that can show no others."""
-    return {
-        name: surface.fixed_patterns
-        for name, surface in bench.surfaces.items()
-        if isinstance(surface, HasFixedPatterns)
-    }
+    found = {name: fixed_patterns_of(surface) for name, surface in bench.surfaces.items()}
+    return {name: patterns for name, patterns in found.items() if patterns is not None}
 
 
 def chosen_surface(bench: Bench, name: str | None) -> str:

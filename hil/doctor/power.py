@@ -11,7 +11,7 @@ from hil.bench import Bench
 from hil.common.layout import take
 from hil.common.seeds import stream
 from hil.doctor.findings import Finding, ratio_db
-from hil.doctor.meter import Meter
+from hil.doctor.meter import Meter, random_patterns
 from hil.drivers.instruments.polled import PolledMeter
 from hil.link.session import name_on
 
@@ -34,7 +34,7 @@ class LevelSteps:
     def __init__(self, bench: Bench) -> None:
         assert bench.meter
         self._bench, self._meter, self._name = bench, bench.meter, name_on(bench, bench.meter)
-        self._codes = bench.layout.random_codes(_PATTERNS, stream(0, "doctor", "steps"))
+        self._codes = random_patterns(bench, _PATTERNS, stream(0, "doctor", "steps"))
         self._levels_db: list[float] = []
         self._patience_s = self._high_db = self._low_db = self._scatter_db = 0.0
         self._up: Step = bench.mute

@@ -13,7 +13,7 @@ from hil.drivers.remote import wire
 from hil.drivers.remote.endpoint import Endpoint
 from hil.drivers.remote.served import Served
 from hil.drivers.remote.server import Server
-from hil.drivers.remote.shapes import keys_of
+from hil.drivers.remote.shapes import table_of
 from hil.sim_backends.emulators.base import HOST
 from hil.sim_backends.emulators.faults import Fault, Faults, FaultySettings
 
@@ -96,7 +96,7 @@ class NodeEmulator:
 
     def start(self) -> dict[str, Any]:
         self._server.start()
-        shape = keys_of(self._device.spec, brief=True)
+        shape = table_of(self._device)
         return {"driver": "remote", "address": str(self._server.endpoint), **shape}
 
     def stop(self) -> None:

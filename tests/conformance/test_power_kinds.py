@@ -10,6 +10,7 @@ from hil.config import Document
 from hil.drivers.conformance import Subject, verify
 from hil.drivers.remote.connection import Connection
 from hil.node import Node
+from hil.sounding.levels import Levels
 from tests.remote.rig import FREE, eventually
 
 QUIET = {"simulation.meter.noise_db": 0, "simulation.room.clusters": 0}
@@ -47,6 +48,27 @@ def test_the_suite_catches_a_meter_that_holds_its_maximum():
     meter.read = lambda: levels.append(read()) or max(levels)
     with pytest.raises(AssertionError, match=r"read -30\.0 for a level of -60"):
         verify(subject(meter, meter))
+
+
+@pytest.mark.parametrize("cause", ["generator", "node"])
+def test_a_reading_is_retaken_if_a_served_tone_was_off_during_it(cause):
+    with Node("sim-meter", QUIET, listen=FREE, lease_s=60) as node:
+        source, meter = node.devices["generator"], node.devices["receiver"]
+        served, read, gaps = node._served["generator"], meter.read, [cause]
+        if cause == "generator":
+            source.check = lambda: source.radiating
+
+        def read_in_a_gap():
+            if gaps:
+                (source.mute if gaps.pop() == "generator" else served.silence)()
+            level_dbm = read()
+            served.resume()  # as the next heartbeat does
+            return level_dbm
+
+        meter.read = read_in_a_gap
+        with Bench(Document(node.tables(), "client", Path())) as bench, Levels(bench) as levels:
+            assert levels.power_db(levels.read()) > -95
+            assert levels.readings == 2
 
 
 def test_a_silent_clients_source_is_muted_and_is_back_before_its_next_reading(mocker):

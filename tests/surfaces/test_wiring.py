@@ -1,16 +1,21 @@
 """Template boards that are sent controls, DAC words or a pattern's number."""
 
+import tomllib
 from contextlib import contextmanager
 
 import numpy as np
 import pytest
 
+import hil
 from hil.bench import Bench
 from hil.common.errors import InputError
 from hil.config import Document
 from hil.doctor.devices import write_rate
+from hil.doctor.power import LevelSteps
 from hil.drivers.conformance import Subject, verify
 from hil.emulate import Emulation
+from hil.node import Node
+from tests.remote.rig import FREE, document
 from tests.surfaces.rig import build, served
 
 GROUPS = [[9, 1, 1, 9], [5, 5, 1, 9]]
@@ -135,3 +140,29 @@ def test_a_board_with_fixed_patterns_conforms_and_is_examined_with_them(tmp_path
             bench.write([[0, 1], [1, 1]])
             reset()
             assert not bench.check()
+
+
+def test_a_node_tells_of_fixed_patterns_and_passes_a_codebook_on(tmp_path):
+    with (
+        emulated(tmp_path, BOOK, **FIXED) as (_, emulation, heard),
+        Node(emulation.document, listen=FREE, lease_s=60) as node,
+    ):
+        tables = node.tables()
+        table = tables["surfaces"]["ris"]
+        assert table.pop("fixed_patterns") == ["0x0", "0xA", "0x7"]
+        with pytest.raises(InputError) as refusal, Bench(document(tables)):
+            pass
+        table |= tomllib.loads(str(refusal.value).partition("\n")[2])
+        assert hil.set_pattern(document(tables), steer=80)["pattern"] == "0xA"
+        with Bench(document(tables)) as bench, pytest.raises(InputError, match="pattern 1 "):
+            bench.surfaces["ris"].store([[[0, 0], [0, 0]], [[1, 0], [0, 0]]])
+    assert b"".join(heard) == b"2\n"
+
+
+def test_the_doctor_steps_a_meter_with_the_boards_own_patterns(mocker):
+    bench = Bench("sim-meter")
+    fixed = bench.surfaces["ris"].fixed_patterns = hil.make_codebook(bench, [-20, 0, 20]).codes
+    write = mocker.spy(bench.surfaces["ris"], "write")
+    with bench:
+        assert [finding.status for finding in LevelSteps(bench).findings()] == ["ok", "ok"]
+    assert {call.args[0].tobytes() for call in write.call_args_list} == set(map(bytes, fixed))
