@@ -60,6 +60,8 @@ def read(source: Source, kind: str, folder: Path = Path()) -> Document:
     if not path.is_file():
         if path.suffix or len(Path(source).parts) > 1:
             raise InputError(f"{path}: no such {kind} file")
+        if Path(f"{path}.toml").is_file():  # Windows hides a file's ending
+            raise InputError(f"{source}: no such {kind} preset; did you mean {source}.toml?")
         raise unknown(f"{kind} preset", str(source), presets(kind))
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path}: a {kind} file is at most {MAX_BYTES // 2**20} MiB")

@@ -4,7 +4,7 @@ import io
 import json
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -30,9 +30,11 @@ from hil.runs.folder import Run, check_free, new_folder
 
 MAX_CSV_COLUMNS = 16_384  # a spreadsheet's
 MAX_CSV_VALUES = 2**24
+_OTHER_COLUMNS = 12  # at most: the time, the positions, the beam and the pattern
 _MAX_CELL_CHARACTERS = 32_767
 _FLOOR = 1e-20  # of a power, so that a silent reading has a finite level
 _OTHER_FORMATS = (*WORKBOOKS, ".npz", ".h5", ".json", ".txt", ".tsv")
+_BEAM_KEYS = ("id", "azimuth_deg", "elevation_deg")
 
 Rows = list[dict[str, Any]]
 
@@ -46,6 +48,7 @@ class _Contents:
     settings: dict[str, Any]
     codes: Codes  # each `[states, layers, rows, cols]`
     patterns: list[str]  # the same as hex, if the cells' bits are known
+    beams: dict[str, list[Any]] = field(default_factory=dict)  # a scan's columns, by reading
 
 
 def export_run(run: str | Path | Run, out: str | Path | None = None) -> list[Path]:
@@ -83,19 +86,30 @@ def export_run(run: str | Path | Run, out: str | Path | None = None) -> list[Pat
 def _contents(source: Path) -> _Contents:
     if not (source / RUN_FILE).is_file():
         return _Contents(read_measurements(source), {}, {}, {}, [])
-    run, measurements = Run.open(source), None
+    run, measurements, beams = Run.open(source), None, {}
     folder = latest(source, MEASUREMENTS_FILE)
     if any((folder / name).is_file() for name in (MEASUREMENTS_FILE, JOURNAL_FILE)):
         measurements = read_measurements(folder)
     codes, patterns = trained_codes(source), []
     if measurements is not None:
-        layout = measurements.layout
+        layout, beams = measurements.layout, _beam_columns(run, len(measurements))
         if text := found_pattern(run):
             codes = {name: cells[None] for name, cells in read_pattern(text, layout).items()}
         if codes.keys() == layout.surfaces.keys():
             patterns = _texts(layout, codes)
     results = {key: value for key, value in run.summary().items() if key != "tables"}
-    return _Contents(measurements, results, run.record, codes, patterns)
+    return _Contents(measurements, results, run.record, codes, patterns, beams)
+
+
+def _beam_columns(run: Run, readings: int) -> dict[str, list[Any]]:
+    """Each reading's entry in a scan's codebook. Hex cannot tell it, as two beams may be alike."""
+    if not (beams := run.metrics.get("beams")):
+        return {}
+    rows, file = np.arange(readings), run.path / MEASUREMENTS_FILE
+    if file.is_file() and (faint := Measurements.load(file, keep_missing=True).missing) is not None:
+        rows = np.flatnonzero(~faint)
+    keys = [key for key in _BEAM_KEYS if all(key in beam for beam in beams)]
+    return {f"beam_{key}": [beams[row % len(beams)][key] for row in rows] for key in keys}
 
 
 def _texts(layout: Layout, codes: Codes) -> list[str]:
@@ -128,6 +142,7 @@ def _write_matlab(contents: _Contents, path: Path) -> Path:
             "tones_hz": layout.tones_hz,
             "time_s": taken.time_s,
             **taken.at,
+            **contents.beams,
         }
         if len(layout.surfaces) == 1:
             (spec,) = layout.surfaces.values()
@@ -171,7 +186,7 @@ def _for_matlab(value: Any) -> Any:
 
 def _write_csv(contents: _Contents, path: Path) -> list[Path]:
     tables = {
-        "measurements": _measurement_rows(contents.measurements),
+        "measurements": _measurement_rows(contents.measurements, contents.beams),
         "results": [
             {"name": key, "value": json.dumps(value) if isinstance(value, list) else value}
             for key, value in flattened(contents.results)
@@ -188,7 +203,7 @@ def _write_csv(contents: _Contents, path: Path) -> list[Path]:
     return list(files)
 
 
-def _measurement_rows(taken: Measurements | None) -> Rows:
+def _measurement_rows(taken: Measurements | None, beams: Mapping[str, list[Any]]) -> Rows:
     """A row for each reading. With several tones or ports, each has columns of its own."""
     if taken is None:
         return []
@@ -197,13 +212,13 @@ def _measurement_rows(taken: Measurements | None) -> Rows:
     if taken.phase != "power":
         parts = {"re": taken.response.real, "im": taken.response.imag, **parts}
     width = len(parts) * levels_db[0].size
-    if width > MAX_CSV_COLUMNS - 8 or width * len(taken) > MAX_CSV_VALUES:
+    if width > MAX_CSV_COLUMNS - _OTHER_COLUMNS or width * len(taken) > MAX_CSV_VALUES:
         raise InputError(
             f"{len(taken):,} readings of {width:,} values are too many for a spreadsheet; "
             "export them as NAME.mat"
         )
     columns: dict[str, Any] = {} if taken.time_s is None else {"time_s": taken.time_s.round(6)}
-    columns |= {**taken.at, "pattern": _texts(layout, taken.codes)}
+    columns |= {**taken.at, **beams, "pattern": _texts(layout, taken.codes)}
     columns["frequency_hz"] = np.full(len(taken), layout.frequency_hz)
     for place in np.ndindex(layout.shape):
         named = zip(("tone", "rx", "tx"), place, layout.shape, strict=True)

@@ -30,6 +30,7 @@ from hil.daily.recording import (
     note_bench,
     reported,
 )
+from hil.daily.resuming import require_same_room
 from hil.daily.setting import leave_on_board
 from hil.drivers.surfaces.stores import Stores
 from hil.runs.folder import Run, check_free
@@ -64,7 +65,7 @@ def scan(
         surface: The surface that the codebook is for, if there are several. Others hold code 0.
         overrides: Changes to the bench by dotted key.
         out: The run folder, new or empty. The default is a dated one in `runs/`.
-        resume: Carry on the stopped scan in `out`.
+        resume: Carry on the stopped scan in `out`, if its strongest patterns read as they did.
 
     Returns:
         The `Run`. `run["best"]` has the strongest reading's `pattern`, `id`, `power_db` and
@@ -74,7 +75,8 @@ def scan(
     Raises:
         InputError: The codebook does not fit, or a position is beyond a positioner's travel. No
             device has been opened.
-        RunError: A device failed. The folder keeps the readings, and the scan can be resumed.
+        RunError: A device failed, or the room has changed since the scan stopped. The folder keeps
+            the readings, and the scan can be resumed.
 
     Example:
         >>> hil.scan("lab.toml", "beams.csv", {"turntable": "-90:90:3"})["best"]
@@ -150,18 +152,21 @@ class _Scan:
     def measure(self, surface: str) -> None:
         """Take the readings that are missing on the open bench, and leave the best pattern."""
         bench, total = self._bench, self._levels_db.size
+        bench.mute()  # its owner may have left it on
         note_bench(self._run, bench, self._levels)
         if isinstance(board := bench.surfaces[surface], Stores):
             board.store(self._patterns[surface])
         if self.done < total:
             resumed = f", from reading {self.done + 1:,}" if self.done else ""
             log.info("Scanning %s%s", self._size(), resumed)
-            bench.move(self._route.position(self.done // len(self._book)))
-            with self._levels, self._journal() as journal:
-                self._paced_from = time.monotonic(), self.done
-                while self.done < total:
-                    self._take_batch(journal)
-                    self._tell()
+            # A simulated room follows from its settings, and those have been compared.
+            checks = not (bench.file.simulated or np.isnan(self._levels_db).all())
+            step = self._best()[0] if checks else self.done // len(self._book)
+            self._move_to(step)
+            with self._levels:
+                if checks:
+                    self._check_room(step)
+                self._take_the_rest()
         if np.isnan(self._levels_db).all():
             raise RunError(NOTHING_HEARD)
         leave_on_board(bench, take(self._patterns, self._best()[1]))
@@ -241,14 +246,31 @@ class _Scan:
             journal.rewind(self.done, empty)
         return journal
 
+    def _move_to(self, step: int) -> None:
+        position = self._route.position(step)
+        if any(self._bench.positions.get(name) != angle for name, angle in position.items()):
+            self._levels.mute()
+            self._bench.move(position)
+
+    def _check_room(self, step: int) -> None:
+        assert self._earlier is not None
+        log.info("Checking that the room is as it was")
+        there = self._earlier.rows(slice(step * len(self._book), (step + 1) * len(self._book)))
+        require_same_room(self._levels, there, there.phase == "known" and not self._on_radios)
+
+    def _take_the_rest(self) -> None:
+        self._move_to(self.done // len(self._book))
+        with self._journal() as journal:
+            self._paced_from = time.monotonic(), self.done
+            while self.done < self._levels_db.size:
+                self._take_batch(journal)
+                self._tell()
+
     def _take_batch(self, journal: Journal) -> None:
         """Read some patterns at one position, and record them once the boards have confirmed."""
         bench, levels = self._bench, self._levels
         step, first = divmod(self.done, len(self._book))
-        position = self._route.position(step)
-        if any(bench.positions.get(name) != angle for name, angle in position.items()):
-            levels.mute()
-            bench.move(position)
+        self._move_to(step)
         due_s, taken = bench.clock.now_s() + _BATCH_S, []
         for index in range(first, min(first + _BATCH_READINGS, len(self._book))):
             codes = take(self._patterns, index)

@@ -37,6 +37,9 @@ def test_a_scan_reaches_matlab_and_a_spreadsheet_and_reads_back():
     assert held["power_dbm"] == pytest.approx(levels_dbm, abs=1e-3)
     assert (held["azimuth_deg"] == taken.at["azimuth_deg"]).all()
     assert (held["trained_codes"] == BEAMS.codes[run["best"]["id"], 0]).all()
+    assert held["beam_azimuth_deg"].tolist() == [-30, 0, 30] * 5
+    moved = FileOptions(moving="receiver")
+    assert (read_measurements("scan.mat", moved).at["azimuth_deg"] == held["azimuth_deg"]).all()
     assert held["results"]["best"]["power_db"] == run["best"]["power_db"]
     assert held["results"]["provenance"]["name"] == "=cmd|é"
 
@@ -55,6 +58,20 @@ def test_a_scan_reaches_matlab_and_a_spreadsheet_and_reads_back():
     assert not Path("scan.csv").exists()
     with refused(r"NAME\.mat, NAME\.csv or a folder"):
         hil.export_run(run, "scan.xlsx")
+
+
+def test_each_reading_names_its_beam_even_after_one_that_was_too_faint(mocker):
+    heard = np.ones((1, 1, 1), complex)
+    mocker.patch.object(hil.Levels, "read", side_effect=[heard, 0 * heard, *[heard] * 4])
+    hil.export_run(hil.scan(lab(), BEAMS, "arm=0,10"), "scan.csv")
+    found = [(float(row["azimuth_deg"]), row["beam_id"]) for row in rows("scan.csv")]
+    assert found == [(0, "0"), (0, "2"), (10, "0"), (10, "1"), (10, "2")]
+
+
+def test_a_bench_file_without_its_ending_is_pointed_out():
+    Path("lab.toml").touch()
+    with refused(r"did you mean lab\.toml"):
+        hil.measure("lab")
 
 
 def test_a_library_that_is_not_installed_is_left_out_of_the_record(mocker):

@@ -1,6 +1,7 @@
 """Scans: their order, their safety, their files and resuming them."""
 
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,15 +9,19 @@ import pytest
 import hil
 from hil.calibration.formats import read_measurements
 from hil.common.codebooks import Codebook
+from hil.config import Document
 from hil.daily import scanning
 from hil.daily.moves import Route
+from hil.daily.resuming import require_same_room
 from hil.drivers.surfaces.board import Board
 from hil.emulate import Emulation
+from hil.node import Node
 from hil.sim_backends.meter import SimMeter
 from hil.sim_backends.positioner import SimPositioner
 from hil.sim_backends.surface import SimSurface
 from hil.sounding.levels import Levels
 from tests.daily.rig import RADIO, TILT, lab, refused, world
+from tests.remote.rig import FREE
 
 pytestmark = pytest.mark.usefixtures("no_reports")
 BEAMS = hil.make_codebook(lab(), "-30:30:30")
@@ -45,6 +50,7 @@ def test_two_axes_go_back_and_forth_in_silence_and_the_codebook_is_stored_once(m
     mocker.patch.object(SimPositioner, "move", moving)
     with hil.Bench(lab(TILT)) as bench:
         store = bench.surfaces["ris"].store = mocker.Mock()
+        bench.source.transmit()
         run = hil.scan(bench, BEAMS, {"tilt": [0, 20], "arm": "-30:30:30"}, out="scan")
         assert not bench.source.radiating
         assert (world(bench).codes["ris"] == BEAMS.codes[run["best"]["id"]]).all()
@@ -98,6 +104,42 @@ def test_a_stopped_scan_resumes_to_the_same_readings(error, mocker):
     assert (one.response == other.response).all()
     assert (one.at["azimuth_deg"] == other.at["azimuth_deg"]).all()
     assert (np.diff(other.time_s) > 0).all()
+
+
+@pytest.mark.parametrize("change", ["power", "zero"])
+def test_a_scan_resumes_only_on_the_bench_as_it_was(change, mocker):
+    with Node(lab({"simulation.meter.reading_s": 0}), listen=FREE, lease_s=60) as node:
+        bench, tone, arm = (
+            Document(node.tables(), "lab", Path()),
+            *map(node.devices.get, ("tone", "arm")),
+        )
+        mocker.patch.object(arm.world, "spend")
+        stopping(mocker, 7, KeyboardInterrupt())
+        with pytest.raises(KeyboardInterrupt):
+            hil.scan(bench, BEAMS, ARM, out="night")
+        with pytest.MonkeyPatch.context() as changed:
+            if change == "power":
+                changed.setattr(tone, "power_dbm", tone.power_dbm - 2)
+            else:
+                changed.setattr(arm, "move", lambda position_deg: arm.place(position_deg + 8))
+            with pytest.raises(hil.RunError, match="has changed since the scan stopped"):
+                hil.scan(bench, BEAMS, ARM, out="night", resume=True)
+        assert (len(read_measurements("night")), tone.radiating) == (6, False)
+        resumed = hil.scan(bench, BEAMS, ARM, out="night", resume=True)
+    assert resumed.details == hil.scan(lab(), BEAMS, ARM).details
+
+
+@pytest.mark.parametrize("patterns", [1, 3])
+def test_a_noisy_meter_is_no_change_of_the_room(patterns):
+    with hil.Bench(lab({"simulation.meter.noise_db": 1.5}), opening="test") as bench:
+        earlier = hil.sound(bench, BEAMS.codes[:patterns])
+        with Levels(bench) as levels:
+            for _ in range(10):
+                earlier.response[:] = [levels.read(codes) for codes in BEAMS.codes[:patterns]]
+                require_same_room(levels, earlier, with_phase=False)
+            bench.source.power_dbm -= 20
+            with pytest.raises(hil.RunError, match="has changed"):
+                require_same_room(levels, earlier, with_phase=False)
 
 
 def test_radios_keep_only_the_phase_that_is_true(mocker):
