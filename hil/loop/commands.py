@@ -64,10 +64,9 @@ def run(
     """
     check_free(out, resume)
     if is_run_folder(experiment):
-        then = recorded(str(experiment))
-        experiment, twin = then.experiment, twin or then.twin
-        if bench is None and then.bench:
-            bench = then.bench
+        folder = Path(str(experiment))
+        then = recorded(folder, bench, resume and folder.resolve() == Path(out or "").resolve())
+        experiment, bench, twin = then.experiment, then.bench, twin or then.twin
     plan = Plan.make(experiment, bench, overrides, data_dir, device, twin)
     refuse(plan.in_vain)
     known = plan.twin
