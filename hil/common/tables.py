@@ -41,6 +41,7 @@ _GROUPED = {
     mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+((?![{mark}])[.,]\d*)?")
     for mark in ",. '"
 }
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]+.?")  # with what may be its last character's second byte
 _SUMMARY = ("total", "totals", "sum", "mean", "average")
 _NOT_TEXT = re.compile(r"[=+@'-]|[\d.,][\d\s.,:/%e+-]*$|(true|false)$", re.IGNORECASE)
 
@@ -60,6 +61,7 @@ class Table:
         open_ended: No line break follows the last row, so it may be cut short.
         units: By column, from a row under the header.
         place_name: What `lines` count.
+        guessed: The file is not Unicode, so its encoding is a guess and its letters may be wrong.
     """
 
     path: Path
@@ -70,6 +72,7 @@ class Table:
     open_ended: bool = False
     units: dict[str, str] = field(default_factory=dict)
     place_name: str = "line"
+    guessed: bool = False
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -93,6 +96,22 @@ class Table:
         if self.columns.count(column) > 1:
             raise InputError(f"{self.path}: more than one column is named {column!r}")
         return list(self.rows[:, self.columns.index(column)])
+
+    def labels(self, column: str) -> list[str]:
+        """One column of names, without their differences in letter case and spacing."""
+        texts = self.text(column)
+        labels = [" ".join(unicodedata.normalize("NFKC", t).casefold().split()) for t in texts]
+        # Under a wrong guess, two Japanese or Chinese names can look like one name in two cases.
+        spellings: dict[str, str] = {}
+        for row, (text, label) in enumerate(zip(texts, labels, strict=True)):
+            if self.guessed and not text.isascii():
+                first = spellings.setdefault(label, text)
+                if _NOT_ASCII.findall(first) != _NOT_ASCII.findall(text):
+                    raise InputError(
+                        f"{self.place(row)}: {text!r} and {first!r} may be one name or two, since "
+                        "the file's encoding had to be guessed; save it as UTF-8 or as a workbook"
+                    )
+        return labels
 
     def unit(self, column: str) -> str:
         """The unit in a column's heading, under it or after its numbers, as `unit_in` spells it."""
@@ -152,6 +171,11 @@ def number_in(text: str) -> float:
 
 def read_text(path: Path) -> str:
     """A text file of at most `MAX_BYTES`, in any common encoding, with plain line ends."""
+    return _decoded(path)[0]
+
+
+def _decoded(path: Path) -> tuple[str, bool]:
+    """The text, and whether its encoding is a guess."""
     from charset_normalizer import from_bytes
 
     _require_readable(path)
@@ -159,7 +183,8 @@ def read_text(path: Path) -> str:
     found = from_bytes(path.read_bytes(), threshold=10, cp_isolation=_ENCODINGS.split()).best()
     if found is None:
         raise InputError(f"{path}: not a text file")
-    return re.sub("\r+\n|\r", "\n", str(found)).replace("\0", "").removeprefix("\ufeff")
+    text = re.sub("\r+\n|\r", "\n", str(found)).replace("\0", "").removeprefix("\ufeff")
+    return text, not found.encoding.startswith(("ascii", "utf"))
 
 
 def read_table(
@@ -185,7 +210,11 @@ def read_table(
         InputError: The file holds no such table, is damaged, or passes a size limit.
     """
     is_workbook = path.suffix.lower() in WORKBOOKS
-    texts = _sheets(path) if is_workbook else {"": read_text(path)}
+    texts, guessed = {}, False
+    if is_workbook:
+        texts = _sheets(path)
+    else:
+        texts[""], guessed = _decoded(path)
     sheets = {name: text.split("\n") for name, text in texts.items()}
     separators = "\t" if is_workbook else _SEPARATORS
     starts = {}
@@ -212,7 +241,7 @@ def read_table(
     table = _table(path, sheets[sheet], *starts[sheet], has_header, columns)
     if table.is_cut and not may_be_cut:
         raise _cut_short(table)
-    return table
+    return replace(table, guessed=guessed)
 
 
 def write_table(path: Path, rows: Iterable[Mapping[str, object]]) -> None:

@@ -1,7 +1,6 @@
 """Samples in a table: a row for each, with its label and its features."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -57,8 +56,7 @@ def read_rows(path: Path, classes: bool = True) -> list[Labelled]:
 
 
 def _labels(table: Table, column: str) -> np.ndarray:
-    names = [unicodedata.normalize("NFKC", name) for name in table.text(column)]
-    names = [" ".join(name.casefold().split()) for name in names]
+    names = table.labels(column)
     if "" in names:
         raise InputError(f"{table.place(names.index(''))}: the {column} is empty")
     try:
