@@ -40,7 +40,7 @@ def tables(metrics: dict[str, Any]) -> dict[str, Rows]:
         **metrics.get("tables", {}),
         "Channels": _channels(metrics.get("channels")),
         "Twin": _twin(metrics.get("twin")),
-        "How the file was read": _reading(metrics.get("provenance", {})),
+        "How the file was read": _reading(metrics),
         "Bench": _bench(metrics),
     }
     return {heading: rows for heading, rows in found.items() if rows}
@@ -170,11 +170,16 @@ def _errors(metrics: dict[str, Any]) -> Rows:
     ]
 
 
-def _reading(provenance: dict[str, Any]) -> Rows:
+def _reading(metrics: dict[str, Any]) -> Rows:
+    provenance = metrics.get("provenance", {})
     rows: Rows = [*provenance.get("columns", {}).items()]
     rows += [("rows", note) for note in provenance.get("rows", ())]
     for key, value in provenance.get("assumed", {}).items():
-        rows.append((f"assumed {key}", f"{value:.6g}" if isinstance(value, float) else str(value)))
+        text = f"{value:.6g}" if isinstance(value, float) else str(value)
+        if key == "pitch_m" and metrics.get("twin", {}).get("positions"):
+            rows.append(("pitch", "not stated, so it was fitted"))
+        else:
+            rows.append((f"assumed {key}", text))
     return rows
 
 

@@ -10,6 +10,7 @@ from hil.calibration.models import Affine
 from hil.common.errors import InputError
 from hil.common.geometry import SurfaceSpec
 from hil.common.seeds import stream
+from hil.report import facts
 from tests.positions.small import SMALL
 
 CODES = stream(0, "codes").integers(2, size=(3, 1, 8, 8))
@@ -89,6 +90,12 @@ def test_beams_keep_a_boards_ties_and_stored_patterns(turntable_twin):
     assert (design_beams(turntable_twin, AT, among=np.vstack([CODES, best])) == best).all()
     with pytest.raises(InputError, match="broadside is at azimuth_deg 8"):
         design_beams(turntable_twin, AT | {"azimuth_deg": -30})
+
+
+def test_a_pitch_that_was_fitted_is_not_reported_as_assumed(turntable_run):
+    metrics = turntable_run.metrics | {"provenance": {"assumed": {"pitch_m": 0.027}}}
+    rows = facts.tables(metrics)["How the file was read"]
+    assert rows == [("pitch", "not stated, so it was fitted")]
 
 
 def test_the_report_marks_held_out_patterns_and_gives_the_geometry(turntable_run):
