@@ -11,9 +11,9 @@ import numpy as np
 from hil.calibration.formats.options import FileOptions
 from hil.calibration.formats.readings import columns_called
 from hil.calibration.formats.recording import Account, Recording, in_band
-from hil.common.codebooks import AZIMUTH, ELEVATION, columns_named, degrees
+from hil.common.codebooks import AZIMUTH, ELEVATION, degrees
 from hil.common.errors import InputError, unknown
-from hil.common.headings import HERTZ, column_name, split_unit
+from hil.common.headings import HERTZ, column_name, columns_named, split_unit
 from hil.common.tables import Table, number_in
 
 LOG, FOLDER = "log", "folder"  # the columns that say where in a folder a row was found
@@ -151,7 +151,8 @@ def _distinct(texts: Sequence[str]) -> list[str]:
     found: dict[float | str, str] = {}
     for text in filter(None, dict.fromkeys(texts)):
         number = number_in(text)
-        found.setdefault(text.casefold() if np.isnan(number) else round(number, 9), text)
+        word = text.casefold() if text.isascii() else text  # other letters may be misread
+        found.setdefault(word if np.isnan(number) else round(number, 9), text)
     return list(found.values())
 
 

@@ -1,6 +1,5 @@
 """Logs: a pattern on each row, with a power, a complex value or the file of a sweep."""
 
-import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,14 +18,13 @@ from hil.common.codebooks import (
     NUMBER,
     PATTERN,
     Codebook,
-    columns_named,
     degrees,
     read_unshaped_codebook,
 )
 from hil.common.errors import InputError
-from hil.common.headings import column_name
+from hil.common.headings import column_name, columns_named
 from hil.common.limits import MAX_CODES, require_within
-from hil.common.patterns import cell_columns, looks_like_patterns, read_patterns
+from hil.common.patterns import cell_columns, looks_like_patterns, read_any_size
 from hil.common.tables import Table, number_in, read_table
 
 _DIRECTION = column_name(wide.DIRECTION)
@@ -48,13 +46,13 @@ class _Reader:
 
     def __init__(self, options: FileOptions, index: bool) -> None:
         self.options, self.index, self.account = options, index, Account()
-        self.cells = math.prod(options.shape) if options.shape else None
+        self.sizes = options.pattern_sizes
         self.bits = stated_bits(options)
         self._cut_lines: dict[Path, int] = {}
         self.codebook: Codebook | None = None
         if options.codebook is not None:
             path = Path(options.codebook).expanduser()
-            self.codebook, self.bits = read_unshaped_codebook(path, self.cells, self.bits)
+            self.codebook, self.bits = read_unshaped_codebook(path, self.sizes, self.bits)
 
     def folder(self, folder: Path) -> Table:
         """The folder's index, its logs joined, or else a list of its sweeps."""
@@ -180,7 +178,7 @@ class _Reader:
         if looks_like_patterns(texts):
             return True
         short = all(re.fullmatch(r"[-+]?(0|[1-9]\d{0,3})([.,]\d{1,2})?°?", text) for text in texts)
-        if short and (len(set(map(len, texts))) > 1 or (len(texts[0]) < 4 and not self.cells)):
+        if short and (len(set(map(len, texts))) > 1 or (len(texts[0]) < 4 and not self.sizes)):
             return False
         return bool(self.options.pattern_column) or not columns_named([column], _NUMBERED)
 
@@ -204,10 +202,11 @@ class _Reader:
     def _codes(self, table: Table, columns: list[str]) -> np.ndarray:
         heading = table.heading(columns[0])
         if self.codebook is None:
-            codes, self.bits = read_patterns(table, columns, self.cells, self.bits)
+            codes, self.bits = read_any_size(table, columns, self.sizes, self.bits)
             if len(columns) > 1:
                 heading += f" to {table.heading(columns[-1])}"
-            self.account.columns[heading] = f"the pattern, of {codes.shape[1]:,} cells"
+            parts = "controls" if self.sizes and codes.shape[1] < self.sizes[0] else "cells"
+            self.account.columns[heading] = f"the pattern, of {codes.shape[1]:,} {parts}"
             return codes
         entries, meaning = _entries(table, columns[0], self.codebook)
         self.account.columns[heading] = f"{meaning} in {Path(str(self.options.codebook)).name}"

@@ -1,5 +1,6 @@
 """What a user can say about a measurement file that the file does not say itself."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -12,6 +13,7 @@ from hil.common.cells import MAX_BITS
 from hil.common.errors import InputError, unknown
 from hil.common.headings import unit_in
 from hil.common.settings import Settings
+from hil.common.ties import Ties, control_numbers
 
 Shape = tuple[int, int, int]  # layers, rows, cols
 PORT_OPTIONS = ("tx_ports", "rx_ports")
@@ -28,6 +30,9 @@ class FileOptions(Settings):
 
     surface: str | None = Field(None, description="ROWSxCOLS, or LAYERSxROWSxCOLS for a stack")
     bits: int | None = Field(None, ge=1, le=MAX_BITS, description="bits a cell")
+    tied: Ties = Field(
+        None, description="cells that share a control: columns, rows, or blocks such as 2x4"
+    )
     cell_table: str | None = Field(None, description="a CSV with each code's response")
     frequency_hz: float | None = Field(None, ge=1e6, le=1e13, description="the carrier")
     bandwidth_hz: float | None = Field(
@@ -68,6 +73,15 @@ class FileOptions(Settings):
         return layers, rows, cols
 
     @property
+    def pattern_sizes(self) -> list[int]:
+        """How many codes a pattern of the `surface` may hold: its cells, or its controls."""
+        if self.shape is None:
+            return []
+        if self.tied is None:
+            return [math.prod(self.shape)]
+        return [math.prod(self.shape), len(control_numbers(self.tied, self.shape)[1])]
+
+    @property
     def ports(self) -> tuple[list[int], list[int]]:
         """The receiving and the driving Touchstone ports, counted from 1. The default is S21."""
         return _integers(self.rx_ports or "2"), _integers(self.tx_ports or "1")
@@ -85,6 +99,12 @@ class FileOptions(Settings):
         if text is not None and not re.fullmatch(rf"{side}([xX*\u00d7]{side}){{1,2}}", text):
             raise InputError(f"give ROWSxCOLS or LAYERSxROWSxCOLS, such as 16x16, not {text!r}")
         return text
+
+    @field_validator("tied", mode="before")
+    @classmethod
+    def _block_as_typed(cls, value: Any) -> Any:
+        is_block = isinstance(value, str) and re.fullmatch(r"\[?\d{1,4} *[xX,] *\d{1,4}\]?", value)
+        return _integers(value) if is_block else value
 
     @field_validator("tx_ports", "rx_ports", mode="before")
     @classmethod

@@ -112,7 +112,7 @@ def _own(path: Path, read: Callable[[Path], Measurements], options: FileOptions)
         (spec,) = found.layout.surfaces.values()
         pitch_m = spec.pitch_m[0] if spec.pitch_m[0] == spec.pitch_m[1] else spec.pitch_m
         facts |= {"surface": spec.shape, "bits": bits_for(spec.levels)}
-        facts |= {"pitch_m": pitch_m, "gap_m": spec.gap_m}
+        facts |= {"pitch_m": pitch_m, "gap_m": spec.gap_m, "tied": spec.tied}
     for key, value in options.model_dump(exclude_none=True, exclude={"where"}).items():
         if facts.get(key) != (options.shape if key == "surface" else value):
             held = f" ({key} is {facts[key]})" if key in facts else ""

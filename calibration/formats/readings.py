@@ -10,9 +10,9 @@ import numpy as np
 from hil.calibration.formats.options import FileOptions
 from hil.calibration.formats.recording import Account, amplitudes
 from hil.calibration.measurements import Phase
-from hil.common.codebooks import columns_named, degrees
+from hil.common.codebooks import degrees
 from hil.common.errors import InputError
-from hil.common.headings import column_name, split_unit
+from hil.common.headings import column_name, columns_named, split_unit
 from hil.common.tables import Table
 
 _OF = r"((rx|recv|received|measured|mean|avg|average|s\d\d)_?)*"

@@ -16,7 +16,7 @@ from hil.common.geometry import MAX_PORTS, SurfaceSpec
 from hil.common.layout import Layout
 from hil.common.limits import MAX_TONES, require_within
 from hil.common.patterns import bits_for
-from hil.common.settings import parse
+from hil.common.settings import naming, parse
 from hil.common.units import SPEED_OF_LIGHT_M_S
 from hil.drivers.specs import SurfaceSettings
 
@@ -47,7 +47,7 @@ class Recording:
     """What one file holds."""
 
     path: Path
-    codes: np.ndarray  # [n, layers, rows, cols] or [n, cells]
+    codes: np.ndarray  # [n, layers, rows, cols], [n, cells] or [n, controls]
     response: np.ndarray  # [n, tones, rx, tx]
     place: Callable[[int], str]  # where a probe stands, for messages
     phase: Phase = "known"
@@ -147,6 +147,8 @@ def assemble(recording: Recording, given: FileOptions) -> Measurements:
 
 def checked_codes(codes: np.ndarray, spec: SurfaceSpec, place: Callable[[int], str]) -> np.ndarray:
     """`codes` as `[n, layers, rows, cols]`, or an error with the place of a wrong one."""
+    if codes[0].size < math.prod(spec.shape):
+        codes = spec.to_cells(codes.reshape(len(codes), spec.control_count))
     codes = codes.reshape(len(codes), *spec.shape)
     wrong = ~((codes >= 0) & (codes < spec.levels))
     if codes.dtype.kind == "f":
@@ -157,6 +159,10 @@ def checked_codes(codes: np.ndarray, spec: SurfaceSpec, place: Callable[[int], s
             f"{place(probe)}: the code {codes[probe][tuple(cell)]:g} of the cell at [layer, row, "
             f"col] = {cell}, counted from 0, is not an integer from 0 to {spec.levels - 1}"
         )
+    if spec.tied is not None and (broken := codes != spec.to_cells(spec.to_controls(codes))).any():
+        probe = int(np.argwhere(broken)[0, 0])
+        with naming(place(probe)):
+            spec.checked(codes[probe])
     return codes
 
 
@@ -165,7 +171,7 @@ def _shape(recording: Recording, options: FileOptions, assumed: dict[str, Any]) 
     cells, text = math.prod(held), "x".join(map(str, held))
     if shape := options.shape:
         same = [n for n in shape if n > 1] == [n for n in held if n > 1]
-        if not (same or held == (math.prod(shape),)):
+        if not (same or (len(held) == 1 and cells in options.pattern_sizes)):
             raise InputError(f"{path}: a pattern has {text} cells, not {options.surface}")
         return shape
     if len(held) == 3:
@@ -212,7 +218,7 @@ def _spec(
     frequency_hz: float,
     assumed: dict[str, Any],
 ) -> SurfaceSpec:
-    keys = options.model_dump(include={"bits", "pitch_m", "gap_m"})
+    keys = options.model_dump(include={"bits", "tied", "pitch_m", "gap_m"})
     keys |= dict(zip(("layers", "rows", "cols"), shape, strict=True))
     if options.cell_table is not None:
         keys["cell_table"] = str(Path(options.cell_table).expanduser())

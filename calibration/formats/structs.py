@@ -1,6 +1,5 @@
 """Probes in MATLAB structs, such as `patterns.rand` beside `results.rand.logmagDataPoints`."""
 
-import math
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -12,10 +11,10 @@ from hil.calibration.formats.options import FileOptions
 from hil.calibration.formats.readings import read_readings, reading_columns
 from hil.calibration.formats.recording import Account, Recording, stated_bits
 from hil.calibration.formats.variables import Arrays, listed
-from hil.common.codebooks import PATTERN, columns_named
+from hil.common.codebooks import PATTERN
 from hil.common.errors import InputError
-from hil.common.headings import HERTZ, column_name, split_unit
-from hil.common.patterns import read_patterns
+from hil.common.headings import HERTZ, column_name, columns_named, split_unit
+from hil.common.patterns import read_any_size
 from hil.common.tables import Table
 
 _SET = re.compile(r"\s*set\s*=\s*(.*?)\s*", re.IGNORECASE)
@@ -153,8 +152,7 @@ def _codes(
     """`[n, cells]` or `[n, layers, rows, cols]`. MATLAB scripts also count along the last axis."""
     if values.dtype.kind == "U" and values.shape == (probes,):
         table = conditions_table(path, {"pattern": np.char.strip(values)}, probes)
-        cells = math.prod(options.shape) if options.shape else None
-        return read_patterns(table, ["pattern"], cells, stated_bits(options))[0]
+        return read_any_size(table, ["pattern"], options.pattern_sizes, stated_bits(options))[0]
     fits = 2 <= values.ndim <= 4 and probes in (values.shape[0], values.shape[-1])
     if not fits or values.dtype.kind not in "biuf":
         raise InputError(

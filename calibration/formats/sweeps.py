@@ -14,9 +14,9 @@ from hil.calibration.formats.options import PORT_OPTIONS, FileOptions
 from hil.calibration.formats.readings import read_readings, reading_columns
 from hil.calibration.formats.recording import Account, in_band
 from hil.calibration.measurements import Phase
-from hil.common.codebooks import NUMBER, PATTERN, columns_named
+from hil.common.codebooks import NUMBER, PATTERN
 from hil.common.errors import InputError
-from hil.common.headings import HERTZ, column_name
+from hil.common.headings import HERTZ, column_name, columns_named
 from hil.common.limits import MAX_SWEEP_BYTES, MAX_VALUES, require_within
 from hil.common.progress import progress
 from hil.common.tables import TABLES, Table, read_table, read_text

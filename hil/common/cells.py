@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from hil.common.errors import InputError
-from hil.common.headings import HERTZ, split_unit, unit_in
+from hil.common.headings import HERTZ, columns_named, split_unit, unit_in
 from hil.common.measured_cells import MeasuredCells
 from hil.common.tables import Table, number_in, read_table
 
@@ -69,7 +69,7 @@ def read_cells(path: Path) -> MeasuredCells:
     else:
         values = _magnitude(table, first) * np.exp(1j * _phase_rad(table, second))
     others = [name for name in table.columns if name not in (first, second)]
-    for name in _named(others, _CONDITION):
+    for name in columns_named(others, [_CONDITION]):
         if len(set(table.text(name))) > 1:
             raise InputError(f"{path}: {table.heading(name)} varies; keep the rows of one value")
     frequencies_hz, band = _frequencies(table, others)
@@ -126,7 +126,8 @@ def _phase_rad(table: Table, name: str) -> np.ndarray:
 
 def _frequencies(table: Table, names: list[str]) -> tuple[np.ndarray | None, np.ndarray]:
     """The distinct frequencies in Hz, if any are stated, and each row's index into them."""
-    name = _only(table, [n for n in names if _named([n], _FREQUENCY) or split_unit(n)[1] in HERTZ])
+    named = columns_named(names, [_FREQUENCY])
+    name = _only(table, [n for n in names if n in named or split_unit(n)[1] in HERTZ])
     if name is None:
         return None, np.zeros(len(table), int)
     values, unit = table.numbers(name), table.unit(name)
@@ -137,7 +138,8 @@ def _frequencies(table: Table, names: list[str]) -> tuple[np.ndarray | None, np.
 
 def _numbers(table: Table, names: list[str]) -> np.ndarray | None:
     """Each row's code, if a column names the states."""
-    named = ([n for n in _named(names, form) if len(set(table.text(n))) > 1] for form in _STATE)
+    varying = [name for name in columns_named(names, _STATE) if len(set(table.text(name))) > 1]
+    named = (columns_named(varying, [form]) for form in _STATE)
     name = _only(table, next(filter(None, named), []))
     if name is None:
         return None
@@ -162,17 +164,19 @@ def _numbers(table: Table, names: list[str]) -> np.ndarray | None:
 
 
 def _words(table: Table, names: list[str]) -> np.ndarray | None:
-    name = _only(table, [n for n in _named(names, _WORD) if table.unit(n) not in ("v", "mv")])
+    named = columns_named(names, [_WORD])
+    name = _only(table, [n for n in named if table.unit(n) not in ("v", "mv")])
     return None if name is None else _integers(table, name)
 
 
 def _bias_v(table: Table, names: list[str]) -> np.ndarray | None:
     """Each row's voltage, if exactly one column holds any."""
+    named = columns_named(names, [_BIAS])
     found = [
         name
         for name in names
         if all(math.isfinite(number_in(text)) for text in set(table.text(name)))
-        and (table.unit(name) in ("v", "mv") or (_named([name], _BIAS) and not table.unit(name)))
+        and (table.unit(name) in ("v", "mv") or (name in named and not table.unit(name)))
     ]
     if len(found) != 1:
         return None
@@ -235,10 +239,6 @@ def _rows(
             f"the {states} states; every frequency needs a row for each"
         )
     return rows.reshape(-1, states)
-
-
-def _named(names: Sequence[str], form: str) -> list[str]:
-    return [name for name in names if re.fullmatch(form, split_unit(name)[0])]
 
 
 def _matches(names: Sequence[str], stems: Sequence[str]) -> list[str]:

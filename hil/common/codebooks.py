@@ -15,13 +15,13 @@ import numpy as np
 
 from hil.common.errors import InputError
 from hil.common.geometry import SurfaceSpec
-from hil.common.headings import column_name, split_unit
+from hil.common.headings import column_name, columns_named
 from hil.common.patterns import (
     cell_columns,
     format_pattern,
     looks_like_patterns,
     patterns_for,
-    read_patterns,
+    read_any_size,
 )
 from hil.common.stored import write_new
 from hil.common.tables import WORKBOOKS, Table, number_in, read_table, read_text, write_table
@@ -101,11 +101,11 @@ def read_codebook(path: str | Path, spec: SurfaceSpec) -> Codebook:
 
 
 def read_unshaped_codebook(
-    path: Path, cells: int | None, bits: int | None
+    path: Path, sizes: Sequence[int], bits: int | None
 ) -> tuple[Codebook, int | None]:
-    """As `read_codebook` for an unknown surface: codes `[n, cells]`, and the bits if settled."""
+    """As `read_codebook` for an unknown surface: codes `[n, size]`, and the bits if settled."""
     table, columns = _with_patterns(_table(path))
-    codes, bits = read_patterns(table, columns, cells, bits)
+    codes, bits = read_any_size(table, columns, sizes, bits)
     return _described(table, columns, codes), bits
 
 
@@ -126,13 +126,6 @@ def write_codebook(path: str | Path, codebook: Codebook, spec: SurfaceSpec) -> N
         write_new(path, json.dumps({"patterns": rows}, indent=1).encode())
     else:
         write_table(path, rows)
-
-
-def columns_named(names: Sequence[str], quantities: Sequence[str]) -> list[str]:
-    """The columns that match one of the regular expressions, unit aside, in the latter's order."""
-    stems = {name: split_unit(name)[0] for name in names}
-    found = (name for form in quantities for name in names if re.fullmatch(form, stems[name]))
-    return list(dict.fromkeys(found))
 
 
 def degrees(table: Table, column: str) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from functools import lru_cache
 
 _SPELLINGS = {
@@ -48,3 +49,10 @@ def split_unit(heading: str) -> tuple[str, str]:
     if name not in _UNITS and (joined := _JOINED.fullmatch(name)):
         return joined[1], joined[2]
     return name, ""
+
+
+def columns_named(names: Sequence[str], quantities: Sequence[str]) -> list[str]:
+    """The columns that match one of the regular expressions, unit aside, in the latter's order."""
+    stems = {name: split_unit(name)[0] for name in names}
+    found = (name for form in quantities for name in names if re.fullmatch(form, stems[name]))
+    return list(dict.fromkeys(found))

@@ -57,17 +57,25 @@ def parse_pattern(text: str, spec: SurfaceSpec) -> np.ndarray:
 def patterns_for(table: Table, columns: Sequence[str], spec: SurfaceSpec) -> np.ndarray:
     """As `read_patterns`, but checked against a surface: uint8 `[n, layers, rows, cols]`."""
     cells, bits = math.prod(spec.shape), bits_for(spec.levels)
-    try:
-        codes = read_patterns(table, columns, cells, bits)[0].reshape(-1, *spec.shape)
-    except InputError as error:
-        try:
-            codes = spec.to_cells(read_patterns(table, columns, spec.control_count, bits)[0])
-        except InputError:
-            raise error from None
+    codes = read_any_size(table, columns, [cells, spec.control_count], bits)[0]
+    codes = codes.reshape(-1, *spec.shape) if codes.shape[1] == cells else spec.to_cells(codes)
     for row, pattern in enumerate(codes):
         with naming(table.place(row)):
             spec.checked(pattern)
     return codes
+
+
+def read_any_size(
+    table: Table, columns: Sequence[str], sizes: Sequence[int], bits: int | None
+) -> tuple[np.ndarray, int | None]:
+    """As `read_patterns`, for the first of `sizes` that fits. With none, any size does."""
+    errors = []
+    for size in dict.fromkeys(sizes) or [None]:
+        try:
+            return read_patterns(table, columns, size, bits)
+        except InputError as error:
+            errors.append(error)
+    raise errors[0]
 
 
 def cell_columns(names: Sequence[str]) -> list[str]:
