@@ -22,7 +22,7 @@ from hil.link.radio import RadioLink
 from hil.link.session import Session, Shot
 from hil.loop.models import MAIN
 from hil.loop.plan import Plan
-from hil.loop.scoring import answer
+from hil.loop.scoring import answer, before_test
 from hil.loop.training import untrained
 
 PHASE_NOISES_DEG = (0.0, 1.0, 2.0, 3.0)
@@ -108,7 +108,7 @@ def accuracies() -> dict[str, Any]:
         models = untrained(plan, plan.twin)
         models.load(trained.path)
         system, channel = models.systems[MAIN], TwinChannel(plan.twin)
-        system.meet(channel)
+        before_test(system, channel)
         outputs, targets = answer(system, channel, plan, slice(len(plan.task.test)))
         runs = {
             degrees: hil.infer(trained.path, two_radios(degrees), out=folder / f"air {degrees}")

@@ -20,7 +20,7 @@ from hil.common.errors import DeviceError, InputError, unknown
 from hil.common.geometry import Antennas, SurfaceSpec
 from hil.common.layout import Layout
 from hil.common.plugins import Registry, is_own
-from hil.common.settings import naming, parse
+from hil.common.settings import lowered, naming, parse
 from hil.drivers import registry
 from hil.drivers.contracts import Context, WallClock
 from hil.drivers.kinds import KINDS
@@ -120,8 +120,9 @@ class Emulation:
         source = self._source.name
         if not isinstance(options, dict) or not all(isinstance(t, dict) for t in options.values()):
             raise InputError(f"{source}: [emulation] holds only [emulation.DEVICE] tables")
-        for name in options.keys() - self._bench.devices.keys():
-            raise InputError(f"{source}: emulation: {unknown('device', name, self._bench.devices)}")
+        if absent := options.keys() - self._bench.devices.keys():
+            problem = unknown("device", min(absent), self._bench.devices)
+            raise InputError(f"{source}: emulation: {problem}")
         return {name: _lowered(table, source) for name, table in options.items()}
 
     def _add(self, kind: str, name: str, table: Table) -> None:
@@ -229,10 +230,8 @@ def _keys_of(kind: str, driver: str) -> set[str]:
 
 
 def _lowered(table: Mapping[str, Any], source: str) -> Table:
-    lowered = {key.lower(): value for key, value in table.items()}
-    if len(lowered) < len(table):
-        raise InputError(f"{source}: a key is given twice, in different letter case")
-    return lowered
+    with naming(source):
+        return lowered(table)
 
 
 def _readdressed(table: Table, served: Table) -> Table:
@@ -247,7 +246,7 @@ def _readdressed(table: Table, served: Table) -> Table:
 
 
 def _anchored(value: Any, folder: Path) -> Any:
-    """`value` with the its tables' paths made absolute, as the new file lies elsewhere."""
+    """`value` with its tables' paths made absolute, as the new file lies elsewhere."""
     if isinstance(value, list):
         return [_anchored(item, folder) for item in value]
     if not isinstance(value, dict):

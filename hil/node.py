@@ -63,8 +63,8 @@ class Node:
         self.name = document.name
         self.file = parse(_NodeFile, document.tables, self.name)
         names = [name for _, name, _ in self.file.devices()]
-        for name in set(only) - set(names):
-            raise InputError(f"{self.name}: {unknown('device', name, names)}")
+        if absent := set(only) - set(names):
+            raise InputError(f"{self.name}: {unknown('device', min(absent), names)}")
         self._entries = [entry for entry in self.file.devices() if not only or entry[1] in only]
         context = self._context(document)
         self._served = {entry[1]: self._build(*entry, context) for entry in self._entries}

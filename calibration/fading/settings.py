@@ -72,8 +72,8 @@ class FadingSettings(Settings):
         ):
             if wrong:
                 raise InputError(message)
-        for key in self._changed(*_OF_LINKS, "fresh") if self.channels_file else ():
-            raise InputError(f"{key} cannot change the channels of channels_file")
+        if self.channels_file and (keys := self._changed(*_OF_LINKS, "fresh")):
+            raise InputError(f"{keys[0]} cannot change the channels of channels_file")
         return self
 
     @property
@@ -120,8 +120,8 @@ class FadingSettings(Settings):
                 raise InputError("a fading model with waveguides takes one surface or stack")
             guides.ports(surfaces[layout.routes[0][0]], self.antennas.rx_m)
         if layout.is_pair:
-            for key in self._changed(*_OF_LINKS, "normalise", "channels_file", "activation"):
-                raise InputError(f"fading.{key} is not for two surfaces in series")
+            if keys := self._changed(*_OF_LINKS, "normalise", "channels_file", "activation"):
+                raise InputError(f"fading.{keys[0]} is not for two surfaces in series")
             if (pairs := math.prod(s.cells for s in layout.surfaces.values())) > MAX_LINK_VALUES:
                 raise InputError(
                     f"the two surfaces have {pairs:,} pairs of cells between them, past the "
@@ -163,5 +163,4 @@ class FadingSettings(Settings):
         return {name: s.spec(self.frequency_hz, folder) for name, s in self.surfaces.items()}
 
     def _changed(self, *keys: str) -> list[str]:
-        fields = type(self).model_fields
-        return [key for key in keys if getattr(self, key) != fields[key].default]
+        return [key for key in keys if self.changed(key)]

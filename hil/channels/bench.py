@@ -14,7 +14,7 @@ from hil.calibration.fitting.scoring import nmse_db
 from hil.calibration.measurements import Phase
 from hil.calibration.states import States, codes_of, states_of
 from hil.calibration.twin import Twin
-from hil.channels.seam import Channel, Knows, Wrapper, symbol_power
+from hil.channels.seam import Channel, Knows, Measures, Wrapper, capability, symbol_power
 from hil.common.errors import InputError, RunError
 from hil.common.layout import Codes, count, take
 from hil.common.units import decibels
@@ -235,6 +235,6 @@ class PhysicsAware(Wrapper):
         assert isinstance(self.inner, Knows)
         assert isinstance(self._twin, Knows)
         modelled, measured = self._twin.response(states), self.inner.response(states)
-        if isinstance(self.inner, BenchChannel) and not self.inner.coherent:
+        if (bench := capability(self.inner, Measures)) and not bench.coherent:
             measured = measured.abs() * torch.sgn(modelled.detach())
         return measured + (modelled - modelled.detach())

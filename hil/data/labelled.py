@@ -53,8 +53,8 @@ def prepared(
 def _numbered(labels: np.ndarray, classes: list[str]) -> np.ndarray:
     numbers = {name: number for number, name in enumerate(classes)}
     names, which = np.unique(labels, return_inverse=True)
-    for name in sorted(set(map(str, names)) - set(numbers)):
-        raise InputError(f"the class {name!r} has test samples but no training samples")
+    if unseen := set(map(str, names)) - set(numbers):
+        raise InputError(f"the class {min(unseen)!r} has test samples but no training samples")
     return np.array([numbers[str(name)] for name in names])[which]
 
 

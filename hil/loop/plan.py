@@ -205,7 +205,7 @@ def _bench_layout(bench: Bench, experiment: Experiment) -> Layout:
     if experiment.system.sends_symbols and bench.meter:
         raise InputError(
             f"{bench.name} has a meter, which reads no phase, and this system sends symbols, which "
-            "needs a radio. The focus and d2nn systems need only power"
+            "needs a radio. To find the strongest pattern with a meter, use `metahil focus`"
         )
     if experiment.system.sends_symbols and not bench.receiver:
         raise InputError(f"{bench.name} has no radio, and this system sends symbols")

@@ -275,6 +275,6 @@ def _require_usable(twin: Twin, result: Run) -> None:
 
 def _calibration_settings(overrides: config.Overrides) -> CalibrationSettings:
     tables = config.Document({"calibration": {}}, "", Path()).changed(overrides).tables
-    for table in set(tables) - {"calibration"}:
-        raise InputError(f"[{table}] belongs to an experiment, and calibration has none")
+    if others := set(tables) - {"calibration"}:
+        raise InputError(f"[{min(others)}] belongs to an experiment, and calibration has none")
     return parse(CalibrationSettings, tables["calibration"], "settings", "calibration")

@@ -12,7 +12,8 @@ _IDENTITY = ("model", "serial")
 
 def require_same_settings(stored: Mapping[str, Any], asked: Mapping[str, Any], place: str) -> None:
     """Refuse settings other than those that the run at `place` began with."""
-    for key, then, now in _differences({key: stored.get(key) for key in asked}, asked, ()):
+    if first := next(_differences({key: stored.get(key) for key in asked}, asked, ()), None):
+        key, then, now = first
         raise InputError(f"{place} began with {key} = {then!r}, so it cannot resume with {now!r}")
 
 

@@ -50,8 +50,8 @@ def dense(convolution: nn.Module) -> tuple[Window, Tensor, Tensor | None]:
             "give an nn.Conv2d, or an nn.Sequential of one and a pointwise one with nothing "
             f"between them, not {found or 'an empty one'}"
         )
-    for kind in (type(conv) for conv in convs if type(conv).forward is not nn.Conv2d.forward):
-        raise InputError(f"{kind.__name__} has a forward of its own, which a kernel cannot imitate")
+    if own := [type(c).__name__ for c in convs if type(c).forward is not nn.Conv2d.forward]:
+        raise InputError(f"{own[0]} has a forward of its own, which a kernel cannot imitate")
     kernel, bias = _ungrouped(convs[0]), _bias(convs[0])
     for conv in convs[1:]:
         mixing = _ungrouped(conv)[..., 0]
