@@ -1,6 +1,5 @@
 """Probes in an .npz or a .mat file."""
 
-import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,7 +23,7 @@ from hil.calibration.formats.variables import (
     variable_names,
 )
 from hil.common.errors import InputError
-from hil.common.headings import column_name
+from hil.common.headings import in_words
 from hil.common.limits import MAX_CODES, MAX_VALUES
 
 _LIMITS = {
@@ -74,7 +73,7 @@ def read_arrays(path: Path, options: FileOptions) -> Recording:
 
 def _words(name: str) -> str:
     """A variable's name as that of a column: `setup.rxAngle` gives `rx_angle`."""
-    return column_name(re.sub("(?<=[a-z])(?=[A-Z][a-z])", "_", name.rpartition(".")[2]))
+    return in_words(name.rpartition(".")[2])
 
 
 def _plain_arrays(path: Path, options: FileOptions) -> Recording:

@@ -13,7 +13,7 @@ from hil.calibration.formats.readings import columns_called
 from hil.calibration.formats.recording import Account, Recording, in_band
 from hil.common.codebooks import AZIMUTH, ELEVATION, degrees
 from hil.common.errors import InputError, unknown
-from hil.common.headings import HERTZ, column_name, columns_named, split_unit
+from hil.common.headings import HERTZ, column_name, columns_named, in_words, split_unit
 from hil.common.tables import Table, number_in
 
 LOG, FOLDER = "log", "folder"  # the columns that say where in a folder a row was found
@@ -33,12 +33,12 @@ _MIN_SHARED = 5  # probes, for two sets of rows to be compared
 _MAX_COMPARED = 50  # values of one column
 
 
-def changes_channel(name: str) -> bool:
-    """Whether a column's name says that rows with other values of it see another channel."""
-    if _has_word(name, _OF_THE_PATTERN):
+def changes_channel(heading: str) -> bool:
+    """Whether a column's heading says that rows with other values of it see another channel."""
+    if _has_word(heading, _OF_THE_PATTERN):
         return False
-    is_length = split_unit(name)[1] in ("m", "cm", "mm")
-    return _is_angle(name) or _has_word(name, _SETUP) or is_length
+    is_length = split_unit(in_words(heading))[1] in ("m", "cm", "mm")
+    return _is_angle(heading) or _has_word(heading, _SETUP) or is_length
 
 
 def conditions_table(path: Path, columns: Mapping[str, np.ndarray], probes: int) -> Table:
@@ -92,7 +92,7 @@ def arranged(
     probes = _numbered(len(table), places, _pattern_numbers(recording.codes))
     settings = _numbered(len(table), probes, *([] if frequencies_hz is None else [frequencies_hz]))
     left = [name for name in others if table.heading(name) not in notes]
-    for name in sorted(left, key=lambda name: not changes_channel(name)):
+    for name in sorted(left, key=lambda name: not changes_channel(table.heading(name))):
         notes[table.heading(name)] = _harmless(recording, table, name, settings, places, options)
     recording = replace(recording, at=at)
     if frequencies_hz is None:
@@ -103,15 +103,16 @@ def arranged(
     return _by_frequency(recording, table, frequencies_hz, probes, options)
 
 
-def _has_word(name: str, words: str) -> bool:
-    return bool(re.search(rf"(^|_)({words})(_|$)", split_unit(name)[0]))
+def _has_word(heading: str, words: str) -> bool:
+    return bool(re.search(rf"(^|_)({words})(_|$)", split_unit(in_words(heading))[0]))
 
 
-def _is_angle(name: str) -> bool:
-    named = _has_word(name, _ANGLE) or (
-        split_unit(name)[1] in ("deg", "rad") and not _has_word(name, "temp|temperature")
+def _is_angle(heading: str) -> bool:
+    in_degrees = split_unit(in_words(heading))[1] in ("deg", "rad")
+    named = _has_word(heading, _ANGLE) or (
+        in_degrees and not _has_word(heading, "temp|temperature")
     )
-    return named and not _has_word(name, _OF_THE_PATTERN)
+    return named and not _has_word(heading, _OF_THE_PATTERN)
 
 
 def _column(table: Table, typed: str, option: str) -> str:
@@ -177,19 +178,21 @@ def _positions(
 ) -> dict[str, np.ndarray]:
     """The angles of what is moving, by axis."""
     still = "|".join(words for end, words in _ENDS.items() if end != options.moving)
-    angles = [name for name in others if _is_angle(name) and any(table.text(name))]
+    heading = table.heading
+    angles = [name for name in others if _is_angle(heading(name)) and any(table.text(name))]
     if options.moving != "surface":
-        angles = [name for name in angles if not _has_word(name, still)]
+        angles = [name for name in angles if not _has_word(heading(name), still)]
     varying = [name for name in angles if len(_distinct(table.text(name))) > 1]
     if not varying:
         raise InputError(
             f"{table.path}: --moving would have no effect: no column holds several angles of the "
             f"{options.moving}"
         )
+    tilts = [name for name in angles if _has_word(heading(name), f"{ELEVATION}|tilt")]
     at = {}
     for axis in ("azimuth_deg", "elevation_deg"):
         is_elevation = axis == "elevation_deg"
-        along = [name for name in angles if _has_word(name, f"{ELEVATION}|tilt") == is_elevation]
+        along = [name for name in angles if (name in tilts) == is_elevation]
         names = [name for name in along if name in varying] or along[:1]
         if not names:
             continue
@@ -198,15 +201,15 @@ def _positions(
             # Both antennas' angles follow a surface that turns between them.
             if min(np.ptp(degrees(table, name) + sign * at[axis]) for sign in (1, -1)) > 1e-6:
                 raise InputError(
-                    f"{table.path}: {table.heading(names[0])} and {table.heading(name)} both "
+                    f"{table.path}: {heading(names[0])} and {heading(name)} both "
                     "vary. Hold one still with --where, or name them azimuth_deg and "
                     "elevation_deg with --columns"
                 )
-            account.columns[table.heading(name)] = f"follows {table.heading(names[0])}"
+            account.columns[heading(name)] = f"follows {heading(names[0])}"
         unit = {"deg": "degrees", "rad": "radians"}.get(table.unit(names[0]))
         if unit is None:
             account.assumed["angle_unit"] = "degrees"
-        account.columns[table.heading(names[0])] = (
+        account.columns[heading(names[0])] = (
             f"the {options.moving}'s {axis.removesuffix('_deg')} in "
             f"{unit or 'degrees (assumed: the file states no unit)'}"
         )
@@ -274,11 +277,11 @@ def _harmless(
     if len(values) < 2:
         return f"always {values[0][:60]}" if values else "empty"
     remedies = [f'keep one value with --where "{heading}={values[0]}"']
-    if changes_channel(name):
+    if changes_channel(heading):
         problem = "so its rows are not repeats"
-        if _is_angle(name) and not options.moving:
+        if _is_angle(heading) and not options.moving:
             remedies.insert(0, "fit all angles with --moving surface, receiver or transmitter")
-    elif _has_word(name, _REPEAT):
+    elif _has_word(heading, _REPEAT):
         return "ignored"
     else:
         problem = _disagreement(recording, np.array(texts), settings, places, name in (LOG, FOLDER))

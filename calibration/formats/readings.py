@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import product
 
 import numpy as np
 
@@ -26,6 +27,9 @@ _FORMS = {
     "complex": ("response|h|csi|iq|complex",),
     "file": ("file(_?name)?",),
 }
+# What is taken for a reading if no heading has one of those forms.
+_LOOSE_FORMS = {"re": "i", "im": "q"}
+_NO_READING = re.compile("tx|transmit|source|gen|noise|floor|ref|best|target|thresh|std|limit")
 _KINDS = (("re", "im"), ("power",), ("complex",), ("file",))
 # What to add for dBm. Voltages are across 50 ohms.
 _TO_DBM = {"dbm": 0.0, "db": 0.0, "dbfs": 0.0, "dbw": 30.0, "dbmv": -46.99, "dbuv": -106.99}
@@ -58,18 +62,23 @@ def reading_columns(
     if len(kinds) > 1:
         raise InputError("name the columns of one kind of reading: complex, a power or a file")
 
-    def candidates(part: str) -> list[str]:
+    def candidates(part: str, loose: bool = False) -> list[str]:
         if part in named:
             return columns_called(names, named[part])
         if part == "power" and "power_dbm" in names:
             return ["power_dbm"]
+        if loose and part in _LOOSE_FORMS:
+            return columns_named(names, [_LOOSE_FORMS[part]])
+        if loose and part == "power":
+            return [n for n in names if split_unit(n)[1] == "dbm" and not _NO_READING.search(n)]
         angular = [name for name in names if split_unit(name)[1] in ("deg", "rad")]
         plain = [name for name in names if name not in angular]
         pool = angular + columns_named(plain, [f"{_OF}phase"]) if part == "phase" else plain
         return next(filter(None, (columns_named(pool, [form]) for form in _FORMS[part])), [])
 
-    for kind in kinds or ((_KINDS[-1], *_KINDS) if index else _KINDS):
-        found = {part: candidates(part) for part in kind}
+    kinds = kinds or ([_KINDS[-1], *_KINDS] if index else [*_KINDS])
+    for loose, kind in product((False, True), kinds):
+        found = {part: candidates(part, loose) for part in kind}
         if kind == ("power",) and ("phase" in named or candidates("phase")):
             found["phase"] = candidates("phase")
         if all(found.values()) and len({columns[0] for columns in found.values()}) == len(found):

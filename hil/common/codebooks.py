@@ -27,7 +27,10 @@ from hil.common.stored import write_new
 from hil.common.tables import WORKBOOKS, Table, number_in, read_table, read_text, write_table
 
 # The headings of each column without its unit, best first. Logs use them too.
-PATTERN = ("(ris_|hex_)?patterns?", "hex|codes?|codeword|config(uration)?|mask|bits|states?")
+PATTERN = (
+    "((ris|hex)_?)?patterns?(hex)?",
+    "(ris_?)?(hex|codes?|codeword|config(uration)?|mask|bits|states?)",
+)
 NUMBER = "(pattern|beam|code|codeword|codebook|config)_?(id|index|idx|number|num|no|nr)"
 AZIMUTH = "az|azim|azimuth"
 ELEVATION = "el|elev|elevation"

@@ -21,6 +21,7 @@ _UNITS = {unit: unit for unit in [*_SPELLINGS, *_PLAIN.split()]} | {
     spelling: unit for unit, spellings in _SPELLINGS.items() for spelling in spellings.split()
 }
 _JOINED = re.compile(r"(.{3,}?)(dbm|dbw|db|deg|rad|[kmg]?hz)")  # as in powerdBm, phaseDeg
+_BETWEEN_WORDS = re.compile(r"(?<=[a-z])(?=[A-Z\d])|(?<=[A-Z])(?=[A-Z][a-z]{2}|\d)")
 
 HERTZ = {"hz": 1.0, "khz": 1e3, "mhz": 1e6, "ghz": 1e9, "thz": 1e12}
 
@@ -30,6 +31,12 @@ def column_name(text: str) -> str:
     """A heading without its letter case and punctuation: `Power (dBm)` gives `power_dbm`."""
     lower = unicodedata.normalize("NFKC", text).lower()
     return re.sub(r"[\W_]+", "_", lower).strip("_") or text.strip()
+
+
+@lru_cache(maxsize=4096)
+def in_words(heading: str) -> str:
+    """As `column_name`, with joined words taken apart: `rxAngle2` gives `rx_angle_2`."""
+    return column_name(_BETWEEN_WORDS.sub("_", heading))
 
 
 def unit_in(text: str) -> str:

@@ -25,6 +25,8 @@ class ReceiverGain(nn.Module):
     """Turns received symbols, complex `[n, ...]`, into real `[n, values]` of unit power.
 
     It scales by one real number, which follows the power in training and is fixed after `eval()`.
+    It takes no arguments. `values` is twice the symbols of one sample: each real part, then its
+    imaginary part.
     """
 
     power: Tensor

@@ -94,6 +94,39 @@ def test_a_column_that_changes_the_channel_is_refused_by_name(tmp_path, name):
     assert len(read_text(tmp_path, text, ignore=name)) == 3 * N
 
 
+@pytest.mark.parametrize(
+    "heading", ["turntableAngle", "RxPosX", "angle1", "RISAzimuth", "rangeCm", "TxPower_dBm"]
+)
+def test_so_is_one_whose_words_are_joined_though_no_pattern_repeats(tmp_path, heading):
+    header, *rows = log().splitlines()
+    text = "\n".join([f"{heading},{header}", *(f"{n % 3},{row}" for n, row in enumerate(rows)), ""])
+    with pytest.raises(InputError, match=f"the column {heading} takes 3 values"):
+        read_text(tmp_path, text)
+    assert len(read_text(tmp_path, text, where={heading: 1})) == len(rows) // 3
+    if heading == "turntableAngle":
+        assert list(read_text(tmp_path, text, moving="surface").at["azimuth_deg"][:3]) == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "PatternHex,RxPower_dBm",
+        "ris_config,Peak Power (dBm)",
+        "Pattern,Pegel [dBm]",
+        "pattern,功率(dBm)",
+    ],
+)
+def test_headings_in_a_labs_own_words(tmp_path, header):
+    assert np.allclose(dbm(read_text(tmp_path, log(header=header))), POWER_DBM)
+
+
+def test_a_transmit_power_is_no_reading_and_i_and_q_are(tmp_path):
+    with pytest.raises(InputError, match="--power-column"):
+        read_text(tmp_path, log(header="pattern,Tx Power (dBm)"))
+    found = read_text(tmp_path, log(lambda pattern: f"{pattern},2", "pattern,I,Q"))
+    assert np.allclose(found.response.ravel(), 2 + 1j * POWER_DBM)
+
+
 def test_a_column_without_a_name_of_its_own_is_checked_too(tmp_path):
     for header in ("phase,,pattern,power", "note,note,pattern,power"):
         with pytest.raises(InputError, match="column 2 takes 3 values"):
