@@ -80,29 +80,42 @@ class _DeviceCalls:
                 self._changed.notify_all()
 
     def _call(self, device: Device, name: str, /, *arguments: Any, **keywords: Any) -> Any:
-        method = inspect.getattr_static(type(device), name)
-        if hasattr(method, "__get__"):
-            method = method.__get__(device, type(device))
-        with postponing_stops(), self._entered():
-            if name in _OFF_THE_AIR:
-                self._on_air.pop(id(device), None)
-            result = method(*arguments, **keywords)
-            if name == "transmit":
-                arguments, keywords = copy.deepcopy((arguments, keywords))
-                self._on_air[id(device)] = partial(self._call, device, name, *arguments, **keywords)
-            return result
+        method = _method(device, name)
+        # Every probe passes here several times, so the lock is taken only around a stop.
+        outermost = (thread := threading.get_ident()) not in self._inside
+        with postponing_stops():
+            try:
+                self._inside.add(thread)  # before looking, so that a stop sees it or is seen
+                if outermost and self._pausing not in (None, thread):
+                    self._wait_until_continued(thread)
+                if name in _OFF_THE_AIR:
+                    self._on_air.pop(id(device), None)
+                result = method(*arguments, **keywords)
+                if name == "transmit":
+                    arguments, keywords = copy.deepcopy((arguments, keywords))
+                    again = partial(self._call, device, name, *arguments, **keywords)
+                    self._on_air[id(device)] = again
+                return result
+            finally:
+                if outermost:  # or else a driver has called its own method
+                    self._leave(thread)
 
-    @contextmanager
-    def _entered(self) -> Iterator[None]:
-        if (thread := threading.get_ident()) in self._inside:  # a driver calls its own method
-            yield
-            return
-        try:
+    def _wait_until_continued(self, thread: int) -> None:
+        self._leave(thread)
+        with self._changed:
+            self._changed.wait_for(lambda: self._pausing is None)
+            self._inside.add(thread)
+
+    def _leave(self, thread: int) -> None:
+        self._inside.discard(thread)
+        if self._pausing is not None:
             with self._changed:
-                self._changed.wait_for(lambda: self._pausing in (None, thread))
-                self._inside.add(thread)
-            yield
-        finally:
-            with self._changed:
-                self._inside.discard(thread)
                 self._changed.notify_all()
+
+
+def _method(device: Device, name: str) -> Any:
+    """The method as the device's class has it, beneath the wrapper."""
+    for owner in type(device).__mro__:
+        if (method := owner.__dict__.get(name)) is not None:
+            return method.__get__(device, type(device)) if hasattr(method, "__get__") else method
+    raise AttributeError(name)
