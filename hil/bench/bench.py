@@ -123,7 +123,8 @@ class Bench:
         # Rises whenever this process or a node was stopped and continued. Time has passed with the
         # emitters muted, so whatever was being measured must be measured again.
         self.interruptions = 0
-        self._held: Codes = {}
+        self._held: dict[str, bytes] = {}
+        self._staging = {name: s for name, s in self.surfaces.items() if isinstance(s, Stages)}
         self._exit: ExitStack | None = None
         self._spent_s = self._opened_s = 0.0
 
@@ -214,24 +215,28 @@ class Bench:
         The `following` state, if it is known, starts on its way to the boards during that wait.
         """
         self._require_open()
-        changed = self._changed(self.layout.checked(codes))
-        for name, array in changed.items():
-            self._held.pop(name, None)  # unknown, should the write fail
-            self.surfaces[name].write(array)
-            self._held[name] = array
-        self.writes += bool(changed)
+        checked, settles_s = self.layout.checked(codes), []
+        for name, array in checked.items():
+            if self._held.get(name) != (pattern := array.tobytes()):
+                self._held.pop(name, None)  # unknown, should the write fail
+                self.surfaces[name].write(array)
+                self._held[name] = pattern
+                settles_s.append(self.surfaces[name].settle_s)
+        self.writes += bool(settles_s)
         latched_s = self.clock.now_s()
-        if following is not None:
+        if following is not None and self._staging:
             self.stage(following)
-        if changed:
-            settle_s = max(self.surfaces[name].settle_s for name in changed)
-            self.clock.sleep(settle_s - (self.clock.now_s() - latched_s))
+        if settles_s:
+            self.clock.sleep(max(settles_s) - (self.clock.now_s() - latched_s))
 
-    def stage(self, codes: Codes) -> None:
-        """Start sending the next state to the boards that can take it early."""
-        for name, array in self._changed(codes).items():
-            if isinstance(surface := self.surfaces[name], Stages):
-                surface.stage(array)
+    def stage(self, codes: Codes) -> bool:
+        """Start sending the next state to the boards that can take it early. False if none does."""
+        staged = False
+        for name, array in codes.items():
+            if name in self._staging and self._held.get(name) != array.tobytes():
+                self._staging[name].stage(array)
+                staged = True
+        return staged
 
     def check(self) -> bool:
         """Whether every board that can tell has held what it was sent since the last check."""
@@ -283,13 +288,6 @@ class Bench:
 
     def _count_interruption(self) -> None:
         self.interruptions += 1
-
-    def _changed(self, codes: Codes) -> Codes:
-        return {
-            name: array
-            for name, array in codes.items()
-            if name not in self._held or self._held[name].tobytes() != array.tobytes()
-        }
 
     def _build(self, opening: str, room: Room | None) -> dict[str, Device]:
         context = Context(

@@ -4,7 +4,10 @@ import cmath
 import math
 import statistics
 from collections import deque
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
 
 from hil.link.reading import Reading
 
@@ -27,12 +30,25 @@ class Mark:
     gain: complex
 
 
-def without_drift(reading: Reading, before: Mark, after: Mark) -> Reading:
-    """`reading` with the gain between two marks divided out."""
+def without_drift(
+    readings: Sequence[Reading | None], before: Mark, after: Mark
+) -> list[Reading | None]:
+    """`readings`, taken between two marks, with the gain divided out. A None stays None."""
+    if not (heard := [reading for reading in readings if reading]):
+        return list(readings)
     span_s = after.time_s - before.time_s
-    share = (reading.time_s - before.time_s) / span_s if span_s else 0.0
-    drift = complex(before.gain * complex(after.gain / before.gain) ** share)
-    return replace(reading.divided(drift), drift=drift)
+    since_s = np.array([reading.time_s for reading in heard]) - before.time_s
+    shares = since_s / span_s if span_s else 0 * since_s
+    drifts = complex(before.gain) * complex(after.gain / before.gain) ** shares
+    responses = np.array([reading.response for reading in heard]) / drifts[:, None, None, None]
+    noises = np.array([reading.noise_power for reading in heard]) / np.abs(drifts[:, None]) ** 2
+    steadied = (
+        Reading(
+            response, r.symbols / drift if len(r.symbols) else r.symbols, noise, r.time_s, drift
+        )
+        for r, response, noise, drift in zip(heard, responses, noises, drifts, strict=True)
+    )
+    return [reading and next(steadied) for reading in readings]
 
 
 class Wander:

@@ -75,6 +75,13 @@ class RadioLink:
         self._on_air = None
         self._transmitter.mute()
 
+    def send_sounding(self) -> Frame:
+        """Put a frame without payload on the air at full drive, unless one is there already."""
+        frame = self._on_air
+        if frame is None or frame.uses or frame.gain < 1:
+            frame = self._send(None, 1.0)
+        return frame
+
     def acquire(self) -> None:
         """Find the carrier offset, then test whether it predicts the phase of later captures."""
         self._acquire()
@@ -126,9 +133,7 @@ class RadioLink:
         min_retries: int = 0,
     ) -> T:
         """Capture until `read` accepts a frame. A clipped one is sent again 6 dB lower."""
-        frame = self._on_air
-        if symbols is not None or frame is None or frame.uses or frame.gain < 1:
-            frame = self._send(symbols, 1.0)
+        frame = self.send_sounding() if symbols is None else self._send(symbols, 1.0)
         for retries_left in range(max(self._settings.retries, min_retries), -1, -1):
             capture, time_s = self._timed_capture(frame)
             self.peak = capture.peak

@@ -65,12 +65,13 @@ class Reading:
 
     def divided(self, gain: complex | np.ndarray) -> "Reading":
         """The reading with a gain, one for all or one a tone, taken out."""
-        by_tone = np.reshape(gain, (-1, 1))
-        return replace(
-            self,
-            response=self.response / by_tone[..., None],
-            symbols=self.symbols / by_tone,
-            noise_power=self.noise_power / np.mean(np.abs(by_tone) ** 2),
+        by_tone = np.asarray(gain).reshape(-1, 1)
+        return Reading(
+            self.response / by_tone[..., None],
+            self.symbols / by_tone,
+            self.noise_power / (np.vdot(by_tone, by_tone).real / len(by_tone)),
+            self.time_s,
+            self.drift,
         )
 
 

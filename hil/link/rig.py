@@ -36,5 +36,8 @@ class Rig(Protocol):
     def write(self, codes: CodesLike, following: Codes | None = None) -> None:
         """Set the surfaces, and wait until they settle."""
 
+    def stage(self, codes: Codes) -> bool:
+        """Start sending the next state. False if no board takes it early."""
+
     def check(self) -> bool:
         """Whether every board has held what it was sent since the last check."""

@@ -2,8 +2,8 @@
 
 import cmath
 import itertools
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal, TypeVar
@@ -83,6 +83,14 @@ class Session:
         With `skip_faint`, a state that nulls the channel gives None instead of an error. The
         transmitter is muted whenever the caller has control.
         """
+        with closing(self.chunks(shots, skip_faint=skip_faint)) as chunks:
+            for _, readings in chunks:
+                yield from readings
+
+    def chunks(
+        self, shots: Iterable[Shot], *, skip_faint: bool = False
+    ) -> Generator[tuple[list[Shot], list[Reading | None]], None, None]:
+        """As `run`, but gives together the shots and readings that one check has confirmed."""
         pending, clock = iter(shots), self.bench.clock
         size = spacing = SHOTS_PER_REFERENCE
         self._recent = None
@@ -95,7 +103,7 @@ class Session:
                 ended_s = clock.now_s()
                 size, spacing = self._pace((ended_s - started_s) / len(chunk))
                 self.path.mute()  # the caller may take long over these
-                yield from readings
+                yield chunk, readings
                 if clock.now_s() - ended_s > _RECENT_S:
                     self._recent = None  # the caller paused, and the gain has moved on
 
@@ -109,7 +117,7 @@ class Session:
             with one_blas_thread(), self._on_air():
                 reading = self._uninterrupted(partial(self._take, shot, None, skip_faint), 0)
             if not self._suspects() and self._recent is mark:
-                return reading and without_drift(reading, mark, mark)
+                return without_drift([reading], mark, mark)[0]
             self.retaken += 1
         (reading,) = self.run([shot], skip_faint=skip_faint)
         return reading
@@ -159,7 +167,8 @@ class Session:
             raise InputError("there are no patterns to measure")
         readings: dict[int, Reading] = {}
         for index in range(count(candidates)):
-            self.bench.write(take(candidates, index))
+            following = take(candidates, index + 1) if index + 1 < count(candidates) else None
+            self.bench.write(take(candidates, index), following)
             try:
                 if not readings:
                     self.path.acquire()
@@ -173,6 +182,7 @@ class Session:
     def _confirmed(self, chunk: list[Shot], spacing: int, skip_faint: bool) -> list[Reading | None]:
         """Take `chunk` until the boards held its states and the phase held between references."""
         mark, self._recent = self._recent, None
+        self._lead_in(chunk[0] if mark else Shot(self.reference))
         for retries_left in range(self.bench.link.retries, -1, -1):
             readings: list[Reading | None] = []
             steady, mark = True, mark or self._mark(chunk[0].codes)
@@ -183,7 +193,7 @@ class Session:
                 before, mark = mark, self._mark(rest[0].codes if rest else None)
                 steady &= self._wander.add(before, mark)
                 steady &= abs(cmath.phase(mark.gain / before.gain)) < _MAX_TURN_RAD
-                readings += [reading and without_drift(reading, before, mark) for reading in raw]
+                readings += without_drift(raw, before, mark)
             if not (suspects := self._suspects()) and steady:
                 self._recent = mark
                 return readings
@@ -195,6 +205,12 @@ class Session:
         if self.bench.meter:
             jumps = "the level jumps between reference probes. Check that the transmitter is steady"
         raise RunError(f"{self._listener}: {jumps}, and that the room does not keep changing")
+
+    def _lead_in(self, first: Shot) -> None:
+        """Put the sounding frame back on the air while the `first` pattern crosses its line."""
+        link = self.link
+        if isinstance(link, RadioLink) and first.symbols is None and self.bench.stage(first.codes):
+            link.send_sounding()
 
     def _take(self, shot: Shot, following: Codes | None, skip_faint: bool) -> Reading | None:
         self.bench.write(shot.codes, following)

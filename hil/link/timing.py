@@ -7,7 +7,7 @@ of one. Rounding the arrival would now and then slip a sample, and tilt the phas
 from functools import cache, lru_cache
 
 import numpy as np
-from scipy import fft
+from scipy import fft, linalg
 
 from hil.link.frame import PREAMBLE_PERIOD_BINS, PREAMBLE_SAMPLES, Frame
 from hil.link.reading import Position
@@ -92,5 +92,6 @@ def _modes() -> np.ndarray:
     """The leading factors `[bins, modes]` of the covariance of a two-sided exponential profile."""
     frequency = fft.fftfreq(PREAMBLE_SAMPLES)
     covariance = 1 / (1 + (2 * np.pi * _SPREAD_SAMPLES * (frequency[:, None] - frequency)) ** 2)
-    values, vectors = np.linalg.eigh(covariance)
-    return vectors[:, -_MODES:] * np.sqrt(values[-_MODES:].clip(0))
+    leading = PREAMBLE_SAMPLES - _MODES, PREAMBLE_SAMPLES - 1
+    values, vectors = linalg.eigh(covariance, subset_by_index=leading)
+    return vectors * np.sqrt(values.clip(0))

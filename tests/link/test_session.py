@@ -156,6 +156,28 @@ def test_the_transmitter_is_muted_however_a_series_ends():
             Session(lab.bench, {"ris": np.zeros((0, 1, 4, 4), np.uint8)})
 
 
+def test_the_frame_is_sent_again_while_the_first_pattern_travels(mocker):
+    events = []
+    board = mocker.Mock(stage=lambda _: events.append("stage"))
+    with Rig() as lab:
+        radio, surface, codes = lab.bench.transmitter, lab.bench.surfaces["ris"], states(16)
+        lab.bench._staging = {"ris": board}
+        for device, name in ((radio, "transmit"), (surface, "write")):
+            noted = {"wraps": getattr(device, name)}
+            noted["side_effect"] = lambda _, name=name: events.append(name) or mocker.DEFAULT
+            mocker.patch.object(device, name, **noted)
+        chunks = lab.session.chunks(map(Shot, codes))
+        _, first = next(chunks)
+        assert not radio.radiating
+        events.clear()
+        _, second = next(chunks)
+        assert not radio.radiating
+        chunks.close()
+    assert events[:3] == ["stage", "transmit", "write"]
+    assert events.count("transmit") == 1
+    assert lab.error_db(codes, first + second) < -40
+
+
 def test_instruments_that_take_no_time():
     instant = {"simulation.surface.write_s": 0, "simulation.analyzer.sweep_s": 0}
     instant |= {"surfaces.ris.settle_s": 0, "analyzers.vna": {"driver": "sim", "tx": 1, "rx": 1}}
