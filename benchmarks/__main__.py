@@ -15,7 +15,7 @@ COMPARISONS = {
     "aircnn": ("aircnn", "against_literal", 3.0),
     "aircnn_plain": ("aircnn", "against_plain", 1.5),
     "record": ("record", "measure", 10.0),
-    "sounding": ("sounding", "measure", 0.85),
+    "sounding": ("sounding", "measure", 0.90),
 }
 # The same, with the ratio not to pass.
 SCALE = {

@@ -1,9 +1,9 @@
-"""Setting 484 codes, reading 64 complex values and storing both, against QCoDeS's `Measurement`.
+"""The whole of `hil.sound` on instant devices, against QCoDeS's `Measurement`.
 
+A point is setting 484 codes, reading 64 complex values and storing both.
 Each side starts a file of its own and leaves it complete, inside the time.
 """
 
-import statistics
 import tempfile
 import time
 from collections.abc import Callable
@@ -21,38 +21,25 @@ from qcodes.parameters import Parameter
 
 from benchmarks.instant import AIR, SIDE, TONES, instant_bench
 from benchmarks.timing import disagreement
-from hil.calibration.journal import Journal, read_journal
+from hil.calibration.journal import read_journal
 from hil.common.errors import RunError
-from hil.sounding.probes import Prober, sound
+from hil.sounding.probes import sound
 
-# Seconds taken, then the codes and the responses as they are read back from the file.
-Outcome = tuple[float, np.ndarray, np.ndarray]
+# CPU and wall seconds taken, then the codes and the responses as they are read back from the file.
+Outcome = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
-def _stored(took_s: float, path: Path) -> Outcome:
-    probes = read_journal(path)
-    return took_s, probes.codes["ris"], probes.response
+def _clocks_s() -> np.ndarray:
+    return np.array([time.process_time(), time.perf_counter()])
 
 
 def _product(codes: np.ndarray, path: Path) -> Outcome:
-    """The three calls that sounding makes for each probe."""
+    """The whole of `sound`, which also takes references, checks the room and divides drift out."""
     with instant_bench() as bench:
-        prober = Prober(bench, {"ris": codes})
-        exchange, started_s = prober.session.path.exchange, time.perf_counter()
-        with Journal(path, prober.empty) as journal:
-            for pattern in codes:
-                bench.write(state := {"ris": pattern})
-                reading = exchange()
-                journal.append(state, reading.response, reading.time_s, reading.drift)
-        return _stored(time.perf_counter() - started_s, path)
-
-
-def _whole_sounding(codes: np.ndarray, path: Path) -> Outcome:
-    """Those calls inside `sound`, which also takes reference probes and divides drift out."""
-    with instant_bench() as bench:
-        started_s = time.perf_counter()
+        started_s = _clocks_s()
         sound(bench, codes, path)
-        return _stored(time.perf_counter() - started_s, path)
+        took_s, probes = _clocks_s() - started_s, read_journal(path)
+    return took_s, probes.codes["ris"], probes.response
 
 
 def _peer(codes: np.ndarray, path: Path, cached: bool = True) -> Outcome:
@@ -65,26 +52,25 @@ def _peer(codes: np.ndarray, path: Path, cached: bool = True) -> Outcome:
         measurement = Measurement(new_experiment("record", "instant", conn=connection))
         measurement.register_parameter(pattern, paramtype="array")
         measurement.register_parameter(response, paramtype="array")
-        started_s = time.perf_counter()
+        started_s = _clocks_s()
         with measurement.run(in_memory_cache=cached) as saver:
             for values in codes:
                 pattern(values)
                 saver.add_result((pattern, values), (response, response()))
-        took_s, stored = time.perf_counter() - started_s, saver.dataset.get_parameter_data()
+        took_s, stored = _clocks_s() - started_s, saver.dataset.get_parameter_data()
     return took_s, stored["codes"]["codes"], stored["response"]["response"]
 
 
 def measure(points: int = 10_000, rounds: int = 3) -> dict[str, Any]:
-    """Each side's median time a point. What each stored is read back and checked."""
+    """Each side's median CPU time a point. What each stored is read back and checked."""
     codes = np.random.default_rng(0).integers(4, size=(points, 1, SIDE, SIDE), dtype=np.uint8)
     wanted = AIR.responses[codes[:, 0, 0, 0]].reshape(points, TONES)
     rivals: dict[str, Callable[[np.ndarray, Path], Outcome]] = {
         "product": _product,
         "peer": _peer,
         "uncached_peer": partial(_peer, cached=False),
-        "whole_sounding": _whole_sounding,
     }
-    times: dict[str, list[float]] = {name: [] for name in rivals}
+    times: dict[str, list[np.ndarray]] = {name: [] for name in rivals}
     for _ in range(rounds):
         for name, rival in rivals.items():
             with tempfile.TemporaryDirectory() as folder:
@@ -93,10 +79,14 @@ def measure(points: int = 10_000, rounds: int = 3) -> dict[str, Any]:
                 raise RunError(f"the {name} stored other codes than it was given")
             disagreement(responses.reshape(wanted.shape), wanted, 1e-6)
             times[name].append(took_s / points)
-    medians = {f"{name}_s": statistics.median(values) for name, values in times.items()}
+    # Windows counts CPU time in steps of 16 ms, so a very short run may read 0.
+    medians = {
+        name: np.median(values, axis=0).clip(1e-9).tolist() for name, values in times.items()
+    }
+    cpu_s = {f"{name}_s": cpu for name, (cpu, _) in medians.items()}
     return {
-        "ratio": medians["peer_s"] / medians["product_s"],
-        "whole_sounding_ratio": medians["peer_s"] / medians["whole_sounding_s"],
-        "uncached_peer_ratio": medians["uncached_peer_s"] / medians["product_s"],
-        **medians,
+        "ratio": cpu_s["peer_s"] / cpu_s["product_s"],
+        "wall_ratio": medians["peer"][1] / medians["product"][1],
+        "uncached_peer_ratio": cpu_s["uncached_peer_s"] / cpu_s["product_s"],
+        **cpu_s,
     }

@@ -15,6 +15,7 @@ from types import TracebackType
 from typing import Any, BinaryIO, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hil.calibration.measurements import Measurements
 from hil.common.errors import InputError
@@ -46,8 +47,8 @@ class Journal:
     An existing file is refused unless `resume`, which adds to it. Each probe has a position
     on every axis of `template.at`.
 
-    Each probe reaches the operating system before `append` returns, so a killed process loses
-    none. Another thread forces them to the disk ten times a second, so the bench never waits.
+    Each probe reaches the operating system before `append` or `extend` returns, so a killed process
+    loses none. Another thread forces them to the disk ten times a second, so the bench never waits.
     """
 
     def __init__(self, path: Path | None, template: Measurements, resume: bool = False) -> None:
@@ -97,10 +98,22 @@ class Journal:
         for name, field in self._codes.items():
             field[...] = codes[name]
         self._response[...], self._time_s[...], self._drift[...] = response, time_s, drift
-        self._file.write(self._bytes)
-        self._file.flush()
-        if time.monotonic() - self._synced_s > _SYNC_EVERY_S:
-            self._sync()
+        self._write(self._bytes)
+
+    def extend(
+        self,
+        codes: Mapping[str, ArrayLike],
+        response: ArrayLike,
+        time_s: np.ndarray,
+        drift: ArrayLike,
+    ) -> None:
+        """Add `n` probes that have no positions, in one write: `append` with a leading axis."""
+        assert not self._at
+        records = np.zeros(len(time_s), self._record.dtype)
+        for name in self._codes:
+            records[f"codes/{name}"] = codes[name]
+        records["response"], records["time_s"], records["drift"] = response, time_s, drift
+        self._write(records.view(np.uint8).data)
 
     def set_aside(self, kept: int) -> Path | None:
         """Copy the probes after the first `kept` to a new journal beside this one, and name it."""
@@ -138,6 +151,12 @@ class Journal:
             return _arrays(records, copy=True)
         assert self._path is not None
         return _stored_arrays(self._path, self._start, self._record.dtype, mapped)
+
+    def _write(self, records: memoryview) -> None:
+        self._file.write(records)
+        self._file.flush()
+        if time.monotonic() - self._synced_s > _SYNC_EVERY_S:
+            self._sync()
 
     def _sync(self) -> None:
         self._synced_s = time.monotonic()

@@ -1,10 +1,10 @@
 """Taking probes on an open bench, and recording them as they come."""
 
 import time
+from bisect import bisect
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from itertools import tee
 from pathlib import Path
 from typing import Protocol
 
@@ -27,6 +27,7 @@ NO_EFFECT = (
     "stays the same. The cells are probably not switching (check the board's bias supply and its "
     "cable to the panel), or the antennas do not point at the surface"
 )
+_REPLAY_DIFFERS = "the simulated bench no longer gives the probes that the run recorded"
 _MAX_FAINT = 0.2
 _FEWEST_TO_REJOIN = 8  # fewer cannot fix the gains, so their file is set aside
 _MOST_CANDIDATES, _METER_CANDIDATES = 64, 4
@@ -195,18 +196,17 @@ class Prober:
         """Take all that is asked for, which ends in `repeats`, or go back after a change."""
         while self._taken < len(self._asked):
             start, repeated = self._taken, []
-            shots, sent = tee(self._shots_until_check())
-            for reading, shot in zip(self.session.run(shots, skip_faint=True), sent, strict=True):
-                tick()
-                if reading is None:
-                    self._note_faint()
-                elif self._taken < len(self._asked) - repeats:
-                    self._watch.note(shot.codes, reading)
-                    self._record(shot.codes, reading)
-                else:
-                    repeated.append((shot.codes, reading))
-                    self._record(shot.codes, reading)
-                self._taken += 1
+            for shots, readings in self.session.chunks(self._shots_until_check(), skip_faint=True):
+                first = self._taken
+                self._file(shots, readings)
+                for number, (shot, reading) in enumerate(zip(shots, readings, strict=True), first):
+                    tick()
+                    if reading is None:
+                        self._require_few_faint(number)
+                    elif number < len(self._asked) - repeats:
+                        self._watch.note(shot.codes, reading)
+                    else:
+                        repeated.append((shot.codes, reading))
             few = _CHECK_PATTERNS if self._watch.surprised else _ROUTINE_PATTERNS
             if self._taken == len(self._asked):
                 few = max(few, min((self._taken - start) // PATTERNS, _CHECK_PATTERNS))
@@ -271,23 +271,36 @@ class Prober:
             provenance = self.empty.provenance | {"room_changes": changes}
             self.empty = replace(self.empty, provenance=provenance)
 
-    def _record(self, codes: Codes, reading: Reading) -> None:
-        response, noise_power = reading.response, reading.noise_power
+    def _file(self, shots: list[Shot], readings: list[Reading | None]) -> None:
+        """Count a confirmed chunk as taken, and store the probes that were heard in one write."""
+        if heard := [reading for reading in readings if reading]:
+            self._record([s.codes for s, r in zip(shots, readings, strict=True) if r], heard)
+        self.faint += [number for number, r in enumerate(readings, self._taken) if r is None]
+        self._taken += len(readings)
+
+    def _record(self, codes: list[Codes], readings: list[Reading]) -> None:
+        response = np.array([reading.response for reading in readings])
+        noise_power = np.sum([reading.noise_power for reading in readings], axis=0)
         if self._gains is not None:
             response = response / self._gains
             noise_power = noise_power / np.mean(np.abs(self._gains) ** 2, axis=(0, 2))
         self._noise_power += noise_power
-        self._noise_readings += 1
-        if self._heard >= len(self._replayed):
-            self._store.append(codes, response, reading.time_s - self._start_s, reading.drift)
-        elif not np.allclose(
-            response, self._replayed[self._heard], rtol=0, atol=0.01 * abs(response).max()
-        ):
-            raise RunError("the simulated bench no longer gives the probes that the run recorded")
+        self._noise_readings += len(readings)
+        replayed = self._replayed[self._heard :][: len(readings)]
+        for now, then in zip(response, replayed, strict=False):
+            if not np.allclose(now, then, rtol=0, atol=0.01 * abs(now).max()):
+                raise RunError(_REPLAY_DIFFERS)
+        if (known := len(replayed)) < len(readings):
+            self._store.extend(
+                {name: [one[name] for one in codes[known:]] for name in self._codes},
+                response[known:],
+                np.array([reading.time_s for reading in readings[known:]]) - self._start_s,
+                [reading.drift for reading in readings[known:]],
+            )
 
-    def _note_faint(self) -> None:
-        self.faint.append(self._taken)
-        if not self._expect_faint and len(self.faint) > _MAX_FAINT * max(self._taken + 1, 50):
+    def _require_few_faint(self, probe: int) -> None:
+        """Stop if too many probes, up to and with the faint `probe`, were faint."""
+        if not self._expect_faint and bisect(self.faint, probe) > _MAX_FAINT * max(probe + 1, 50):
             raise RunError("over a fifth of the probes are too faint to read; raise the gains")
 
 

@@ -37,6 +37,20 @@ def stop_at(mocker, owner, name, call, error=KeyboardInterrupt):
     return calls
 
 
+def stop_after(mocker, probes):
+    """Interrupt a sounding once it has filed `probes`. Lists the size of every filed chunk."""
+    extend, filed = Journal.extend, []
+
+    def counted(journal, codes, response, *rest):
+        extend(journal, codes, response, *rest)
+        filed.append(len(response))
+        if sum(filed[:-1]) < probes <= sum(filed):
+            raise KeyboardInterrupt
+
+    mocker.patch.object(Journal, "extend", counted)
+    return filed
+
+
 def run(out, bench=SMALL_BENCH, **options):
     return hil.run(SMALL_EXPERIMENT, bench, out=out, report=False, **options)
 
@@ -44,7 +58,7 @@ def run(out, bench=SMALL_BENCH, **options):
 @pytest.mark.parametrize(
     ("owner", "name", "call", "error"),
     [
-        (Journal, "append", 130, OSError(28, "No space left on device")),
+        (Journal, "extend", 8, OSError(28, "No space left on device")),
         (Twin, "save", 1, KeyboardInterrupt()),
         (checkpoint.Descent, "offer", 22, KeyboardInterrupt()),
         (BenchChannel, "__call__", 5, KeyboardInterrupt()),
@@ -105,14 +119,15 @@ def emulation():
 
 def test_instruments_carry_on_sounding_where_they_stopped(emulation, small_run, mocker, tmp_path):
     settings = {"calibration.model": "affine by state"}
-    appended = stop_at(mocker, Journal, "append", 201)
+    filed = stop_after(mocker, 200)
     with pytest.raises(KeyboardInterrupt):
         hil.calibrate(emulation.document, 300, overrides=settings, out=tmp_path)
     first = read_journal(tmp_path / "measurements.journal")
     resumed = hil.calibrate(emulation.document, 300, overrides=settings, out=tmp_path, resume=True)
     probes = Measurements.load(tmp_path / "measurements.h5")
-    assert np.array_equal(probes.response[:200], first.response)
-    assert (probes.patterns, len(probes)) == (300, len(appended) - 1)
+    assert np.array_equal(probes.response[: len(first)], first.response)
+    assert len(first) >= 200
+    assert (probes.patterns, len(probes)) == (300, sum(filed))
     assert len(probes) < 345
     # The radio opened with new phases, so a wrong join would ruin both figures.
     assert resumed["twin"]["nmse_db"] < small_run["twin"]["nmse_db"] + 2
@@ -121,15 +136,15 @@ def test_instruments_carry_on_sounding_where_they_stopped(emulation, small_run, 
 
 def test_a_room_that_has_changed_is_sounded_afresh(mocker, tmp_path):
     options = {"overrides": {"calibration.model": "affine"}, "out": tmp_path}
-    stop_at(mocker, Journal, "append", 40)
+    filed = stop_after(mocker, 40)
     with Emulation(SMALL_BENCH) as before, pytest.raises(KeyboardInterrupt):
         hil.calibrate(before.document, 100, **options)
-    moved = {"simulation.room.moved_scatterers": 4}
+    moved, earlier = {"simulation.room.moved_scatterers": 4}, sum(filed)
     with Emulation(SMALL_BENCH, moved) as after:
         resumed = hil.calibrate(after.document, 100, **options, resume=True)
     probes = Measurements.load(tmp_path / "measurements.h5")
     (change,) = probes.provenance["room_changes"]
-    assert len(read_journal(tmp_path / change["file"])) == 39
+    assert len(read_journal(tmp_path / change["file"])) == earlier
     assert probes.patterns == 100
     assert resumed["twin"]["noise_floor_db"] < -25
 

@@ -70,7 +70,7 @@ def test_a_terminated_run_names_the_signal_and_the_next_step(tmp_path):
 
 def test_a_full_disk_is_named_with_the_next_step(tmp_path, mocker):
     full = OSError(errno.ENOSPC, "No space left on device")
-    mocker.patch("hil.calibration.journal.Journal.append", side_effect=full)
+    mocker.patch("hil.calibration.journal.Journal.extend", side_effect=full)
     result = CliRunner().invoke(app, ["calibrate", "sim-ris", "--out", str(tmp_path)])
     assert result.exit_code == 1
     for text in (result.stderr, report(tmp_path)):

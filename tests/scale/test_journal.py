@@ -85,6 +85,13 @@ def test_a_killed_process_loses_nothing(probes, path):
     assert_same(read_journal(killed), probes)
 
 
+def test_a_chunk_is_in_the_file_at_once_and_as_its_single_probes_would_be(probes, path):
+    with Journal(chunked := path.with_name("chunked.journal"), probes) as journal:
+        for part in (probes.rows(slice(2)), probes.rows(slice(2, None))):
+            journal.extend(part.codes, part.response, part.time_s, part.drift)
+        assert chunked.read_bytes() == path.read_bytes()
+
+
 def test_a_journal_is_never_overwritten(probes, path):
     with pytest.raises(InputError, match="never overwritten"):
         Journal(path, probes)
