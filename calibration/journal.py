@@ -109,7 +109,7 @@ class Journal:
     ) -> None:
         """Add `n` probes that have no positions, in one write: `append` with a leading axis."""
         assert not self._at
-        records = np.zeros(len(time_s), self._record.dtype)
+        records: np.ndarray = np.zeros(len(time_s), self._record.dtype)
         for name in self._codes:
             records[f"codes/{name}"] = codes[name]
         records["response"], records["time_s"], records["drift"] = response, time_s, drift
