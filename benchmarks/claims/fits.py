@@ -1,5 +1,8 @@
 """Twins against the truth, which is the same simulated bench measured again without noise."""
 
+import os
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -19,6 +22,19 @@ Row = dict[str, Any]
 Claim = Callable[[Path], Iterator[Row]]
 
 _TRUTH_PATTERNS = 200
+# Version 0.2.0 fits the same probes, in a process of its own.
+_BASELINE = """
+import sys, time
+import numpy as np
+import calibration
+from calibration.models.base import Layout
+given, layout = np.load(sys.argv[1]), Layout.model_validate_json(sys.argv[2])
+(name,), phase, seed, fit = layout.surfaces, sys.argv[3], int(sys.argv[4]), calibration.fit
+probes = calibration.Measurements(layout, {name: given["codes"]}, given["response"], phase)
+started_s = time.process_time()
+twin = fit(probes, seed=seed)
+np.savez(sys.argv[1], cpu_s=time.process_time() - started_s, predicted=twin.predict(given["truth"]))
+"""
 
 
 @dataclass(frozen=True)
@@ -51,8 +67,10 @@ def _truth(case: Case, seed: int, after_s: float) -> calibration.Measurements:
         return hil.sound(bench, bench.layout.random_codes(_TRUTH_PATTERNS, stream(seed, "truth")))
 
 
-def measure(case: Case, seeds: Iterable[int], _: Path) -> Iterator[Row]:
-    """Each seed's error on patterns that the fit never saw."""
+def measure(
+    case: Case, seeds: Iterable[int], scratch: Path, baseline: Path | None = None
+) -> Iterator[Row]:
+    """Each seed's error on patterns that the fit never saw, and that of a `baseline`'s source."""
     for seed in seeds:
         noise_db = float(10 * np.log10(_truth(case, seed, 0).response.var(0).mean())) - case.snr_db
         with case.bench(seed, noise_db, "probes") as bench:
@@ -64,7 +82,7 @@ def measure(case: Case, seeds: Iterable[int], _: Path) -> Iterator[Row]:
             probes = replace(probes, response=np.abs(probes.response), phase="power")
         started_s, cpu_s = time.perf_counter(), time.process_time()
         twin = calibration.fit(probes, seed=seed)
-        row = {
+        row: Row = {
             "seed": seed,
             "fit_s": time.perf_counter() - started_s,
             "cpu_s": time.process_time() - cpu_s,
@@ -74,14 +92,38 @@ def measure(case: Case, seeds: Iterable[int], _: Path) -> Iterator[Row]:
             "affine_db": twin.scores.candidates["affine"],
             "noise_floor_db": twin.scores.noise_floor_db,
         }
-        predicted = twin.predict(truth.codes)
-        if case.power_only:
-            error_db = np.abs(20 * np.log10(np.abs(predicted / truth.response)))
-            yield row | {"median_error_db": float(np.median(error_db))}
-        else:
-            # Each sounding refers to a pattern of its own, which leaves one common gain open.
-            gain = np.vdot(predicted, truth.response) / np.vdot(predicted, predicted)
-            yield row | {"error_db": nmse_db(truth.response, gain * predicted)}
+        row |= _error(truth.response, twin.predict(truth.codes), case.power_only)
+        if baseline:
+            old_s, predicted = _by_baseline(baseline, probes, truth, seed, scratch)
+            old = {"cpu_s": old_s} | _error(truth.response, predicted, case.power_only)
+            row |= {"baseline": old, "times_faster": old_s / row["cpu_s"]}
+        yield row
+
+
+def _error(truth: np.ndarray, predicted: np.ndarray, power_only: bool) -> Row:
+    if power_only:
+        error_db = np.abs(20 * np.log10(np.abs(predicted / truth)))
+        return {"median_error_db": float(np.median(error_db))}
+    # Each sounding refers to a pattern of its own, which leaves one common gain open.
+    gain = np.vdot(predicted, truth) / np.vdot(predicted, predicted)
+    return {"error_db": nmse_db(truth, gain * predicted)}
+
+
+def _by_baseline(
+    source: Path,
+    probes: calibration.Measurements,
+    truth: calibration.Measurements,
+    seed: int,
+    scratch: Path,
+) -> tuple[float, np.ndarray]:
+    """The CPU time of the baseline's fit, and its forecast of the truth's patterns."""
+    (name,), file = probes.layout.surfaces, scratch / "baseline.npz"
+    np.savez(file, codes=probes.codes[name], response=probes.response, truth=truth.codes[name])
+    layout = probes.layout.model_dump_json(exclude_defaults=True)
+    command = [sys.executable, "-c", _BASELINE, str(file), layout, probes.phase, str(seed)]
+    subprocess.run(command, cwd=source, env=os.environ | {"PYTHONPATH": "."}, check=True)
+    with np.load(file) as result:
+        return float(result["cpu_s"]), result["predicted"]
 
 
 _REVERBERANT = {
@@ -93,11 +135,27 @@ _REVERBERANT = {
 }
 _UNCOUPLED = {"simulation.surface.coupling_norm": 0}
 
-CLAIMS: dict[str, Claim] = {
-    "fit-dense": partial(measure, Case("sim-stack", 3000, 45, _REVERBERANT), range(2)),
-    "fit-board": partial(measure, Case("sim-ris", 1500, 40, {"link.tones": 4}), range(3)),
-    "fit-board-one-tone": partial(measure, Case("sim-ris", 1500, 40), range(3)),
-    "fit-stack": partial(measure, Case("sim-stack", 1000, 30), range(10)),
-    "fit-power": partial(measure, Case("sim-ris", 2000, 40, _UNCOUPLED, power_only=True), range(3)),
-    "fit-power-coupled": partial(measure, Case("sim-ris", 2000, 40, power_only=True), range(1)),
+_NO_STATE_ERRORS = {"simulation.surface.state_phase_deg": 0, "simulation.surface.state_gain_db": 0}
+_NO_SIGHT = {"simulation.room.ricean_k_db": -30}
+_LARGE = {"surfaces.sim.rows": 22, "surfaces.sim.cols": 22}
+# The bench file claims ideal four-bit cells.
+_VARACTOR = {
+    "surfaces.ris.bits": 4,
+    "simulation.surface.true_cell_table": str(Path(__file__).with_name("varactor-cell.csv")),
 }
+
+CASES: dict[str, tuple[Case, range]] = {
+    "fit-dense": (Case("sim-stack", 3000, 45, _REVERBERANT), range(2)),
+    "fit-board": (Case("sim-ris", 1500, 40, {"link.tones": 4}), range(3)),
+    "fit-board-one-tone": (Case("sim-ris", 1500, 40), range(3)),
+    "fit-board-no-sight": (Case("sim-ris", 1500, 40, _NO_SIGHT), range(3)),
+    "fit-varactor": (Case("sim-ris", 7680, 40, _VARACTOR), range(1)),
+    "fit-varactor-few-probes": (Case("sim-ris", 2000, 40, _VARACTOR), range(1)),
+    "fit-stack": (Case("sim-stack", 1000, 30), range(3)),
+    "fit-stack-uncoupled": (Case("sim-stack", 1000, 30, _UNCOUPLED), range(2)),
+    "fit-stack-cell-errors": (Case("sim-stack", 1000, 30, _UNCOUPLED | _NO_STATE_ERRORS), range(2)),
+    "fit-stack-22": (Case("sim-stack", 3630, 41, _LARGE), range(1)),
+    "fit-power": (Case("sim-ris", 2000, 40, _UNCOUPLED, power_only=True), range(3)),
+    "fit-power-coupled": (Case("sim-ris", 2000, 40, power_only=True), range(1)),
+}
+CLAIMS: dict[str, Claim] = {name: partial(measure, *case) for name, case in CASES.items()}

@@ -1,104 +1,205 @@
-"""Fitting a network model by minibatch descent on its posterior."""
+"""Fitting a network model by Gauss-Newton steps on its posterior."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import torch
 from torch import Tensor
 
-from hil.calibration.fitting.data import Data, robust_mean
+from hil.calibration.fitting.data import Data, aligned, robust_mean, row_power
+from hil.calibration.fitting.jacobian import Jacobian, Key, power_of
+from hil.calibration.fitting.linearised import DIRECT, Linearised, seen_share
+from hil.calibration.fitting.priors import Term, terms
+from hil.calibration.fitting.scoring import varying_power
+from hil.calibration.fitting.series import sort_modes
 from hil.calibration.models import Network
 
-# By parameter: Adam's step, and the spread of its Gaussian prior.
-_TUNING = {
-    "direct": (0.003, 30.0),
-    "into": (0.03, 1.0),
-    "out": (0.03, 1.0),
-    "gap_error": (0.003, 1.0),
-    "shift": (0.001, 0.3),
-    "table_error": (0.02, 1.0),
-    "gain_error": (0.02, 0.25),
-    "offset": (0.02, 0.2),
-    "state_error": (0.01, 0.2),
-    "taps": (0.001, 0.025),
-    "pair_error": (0.01, 0.1),
-    "edge_error": (0.05, 0.4),
-    "matrix": (0.02, 0.3),
-}
-LINKS = frozenset({"direct", "into", "out"})
-GEOMETRY = frozenset({"gap_error", "shift"})
-TABLE = frozenset({"table_error"})
-CELLS = frozenset({"gain_error", "offset", "state_error"})
-COUPLING = frozenset({"taps", "matrix"})
-EVERYTHING = LINKS | GEOMETRY | CELLS | COUPLING | {"pair_error", "edge_error"}
-
-_BOLD = 2.5
-_WARM_UP_STEPS = 10
-_RESCALE_EVERY_STEPS = 50
-_NOISE_PROBES = 128
-_ROBUST_OVER_MEAN = 10.0
+_LEAST_NOISE = 1e-6  # of the varying power; single precision resolves little more
+_LENGTHS = (1.0, 0.5, 0.25, 0.1, 0.0)  # of a step, tried in turn until the cost falls
+_CORRECTIONS = 3
+_WORTH_CORRECTING = 0.2  # of the whole step's gain
+_STILL_FALLING = 0.08  # in one step, as a share of the noise
+_PLATEAU = 0.6  # of the varying power
+_SETTLED = 0.2  # a step's gain, as a share of the error power
+_SIZE_CHANGE = (0.25, 4.0)  # in one step
+_LEAST_SIZE = 1e-4
+_NEGLIGIBLE = 0.04  # of a stage's `gain`, for the iterations within one step
 
 
 @dataclass(frozen=True)
 class Stage:
-    """One run of Adam. Its step falls linearly from `rate` to `rate * end` times the usual one."""
+    """Up to `steps` steps on the terms named in `free`, with `orders` terms of coupling.
+
+    It ends once a step lowers the cost by less than `gain`, as a share of the error power.
+    """
 
     free: frozenset[str]
     steps: int
     orders: int = 0
-    rate: float = 1.0
-    end: float = 0.0
-    batch: int = 48
-    reach: float = 1.0  # scales every step and every prior's spread
-    bold: frozenset[str] = frozenset()  # these take longer steps under a wider prior
+    gain: float = 0.1
+    patient: bool = False  # it goes on for as long as the model explains next to nothing
+    iterations: int = 12  # in one step; more would lead far along valleys that are not straight
 
 
-def descend(
-    model: Network,
-    train: Data,
-    validation: Data,
-    stage: Stage,
-    generator: torch.Generator,
-    tick: Callable[[], None],
-    centres: Mapping[str, Tensor] | None = None,
-) -> None:
-    """Improve the stage's free parameters. Their priors centre on 0, or on `centres` by name.
+class Posterior:
+    """A network model in a fit, with the terms of its prior and the noise as judged so far.
 
-    `validation` helps to judge the noise, so the priors keep their hold when a model overfits.
-    Nothing here waits for the device.
+    The prior centres on zero. With `moved`, it centres on the model as it is, and the sizes start
+    at that share of the usual ones.
     """
-    model.set_orders(stage.orders)
-    model.requires_grad_(False)
-    free = []
-    for name, parameter in model.named_parameters():
-        if (kind := name.rpartition(".")[2]) in stage.free and parameter.numel():
-            reach = stage.reach * (_BOLD if kind in stage.bold else 1)
-            step_size, width = (value * reach for value in _TUNING[kind])
-            centre = (centres or {}).get(name, 0.0)
-            free.append((parameter.requires_grad_(), step_size, width, centre))
-    optimiser = torch.optim.Adam([{"params": [p]} for p, *_ in free], betas=(0.9, 0.99))
-    floor = 1e-7 * train.level() ** 2
-    order, some = torch.zeros(0), slice(_NOISE_PROBES)
-    for step in range(stage.steps):
-        if step % _RESCALE_EVERY_STEPS == 0:
-            with torch.no_grad():
-                # Overfitting lowers one error by the factor that it raises the other.
-                seen = robust_mean(train.rows(some).errors(model))
-                noise = (seen * robust_mean(validation.rows(some).errors(model))).sqrt() + floor
-        if len(order) < stage.batch:
-            order = torch.randperm(len(train), generator=generator, device=generator.device)
-        index, order = order[: stage.batch], order[stage.batch :]
-        errors = train.rows(index).errors(model) / noise
-        loss = _ROBUST_OVER_MEAN * torch.log1p(errors / _ROBUST_OVER_MEAN).mean()
-        optimiser.zero_grad()
-        loss.backward()
-        fade = 1 - (1 - stage.end) * step / stage.steps
-        rate = stage.rate * min(1.0, (step + 1) / _WARM_UP_STEPS) * fade
-        for group, (values, size, spread, centre) in zip(optimiser.param_groups, free, strict=True):
-            group["lr"] = rate * size
-            if values.grad is not None:
-                pull = 2 / (spread**2 * train.response.numel())
-                values.grad.add_(values.detach() - centre, alpha=pull)
-        optimiser.step()
-        tick()
-    model.requires_grad_(False)
+
+    def __init__(
+        self, model: Network, generator: torch.Generator, moved: float | None = None
+    ) -> None:
+        self.model, self._generator = model, generator
+        self.terms: dict[Key, Term] = {}
+        self._values: dict[Key, Tensor] = {}  # each term's coefficients
+        self._noise, self._is_update = math.inf, moved is not None
+        self.spare = 1.0  # the share of the equations that the unknowns leave over
+        self.stage: Stage | None = None  # the last one run
+        for surface, route in model.routes.items():
+            for name, term in terms(model, surface).items():
+                present = route.parameter(term.parameter).detach().to(torch.complex64)
+                values = term.basis.reduce(present.conj()).conj().resolve_conj().clone()
+                if moved is not None:
+                    term, values = replace(term, size=term.size * moved), torch.zeros_like(values)
+                self.terms[surface, name], self._values[surface, name] = term, values
+
+    def inherit(self, other: "Posterior", leave: frozenset[str] = frozenset()) -> None:
+        """Take over the sizes that another fit learned, whose parameters this model copied."""
+        for key, term in other.terms.items():
+            if key[1] not in leave and term.learned:
+                self.terms[key] = replace(self.terms[key], size=term.size)
+            if term.parameter == "taps":  # several terms share them, so the taps do not tell
+                self._values[key] = other._values[key]
+
+    @torch.no_grad()
+    def descend(
+        self, train: Data, validation: Data | None, stage: Stage, tick: Callable[[], None]
+    ) -> None:
+        """Improve the stage's free terms, and correct their sizes.
+
+        `validation` helps to judge the noise, so that the priors keep their hold when the model
+        overfits. Without it, the noise stays as it was last judged.
+        """
+        self.stage = stage
+        self.model.set_orders(stage.orders)
+        keys = [key for key in self.terms if key[1] in stage.free]
+        free = dict.fromkeys((key[0], self.terms[key].parameter) for key in keys)
+        jacobian, damping, cooling = Jacobian(self.model, train, free), 0.0, 1.0
+        equations = train.response.numel() * seen_share(train.phase, train.response)
+        enough = stage.gain * equations
+        self._judge_noise(jacobian, train, validation)
+        for _ in range(stage.steps):
+            if self._sort_modes(train, equations):
+                jacobian.release()
+                jacobian = Jacobian(self.model, train, free)
+            judged, residual = self._noise, _residual(jacobian, train)
+            noise = judged * cooling
+            terms = {key: self.terms[key] for key in keys}
+            problem = Linearised(jacobian, terms, self._values, residual, noise, train.phase)
+            step, resolved = problem.step(
+                damping, self.spare, _NEGLIGIBLE * enough, stage.iterations, self._generator
+            )
+            for length in _LENGTHS:
+                jacobian, point, gain = self._try(problem, length * step, train)
+                if gain > 0:
+                    break
+            settled = gain < _SETTLED * equations
+            if length == 1 and damping < 1:
+                self._learn_sizes(problem.split(power_of(point)), problem.split(resolved), settled)
+            damping = damping / 5 if length == 1 else max(3 * damping, 0.5 / max(length, 0.1))
+            self._judge_noise(jacobian, train, validation)
+            fall = 1 - self._noise / judged
+            # With nearly as many unknowns as equations, the judged noise falls only slowly.
+            cooling = self.spare if settled and fall > _STILL_FALLING else 1.0
+            tick()
+            gaining = length > 0 and gain > enough * length
+            waiting = stage.patient and self._explains_little(train)
+            if not (gaining or waiting or fall > max(stage.gain, _STILL_FALLING)):
+                break
+
+    def _try(
+        self, problem: Linearised, step: Tensor, train: Data
+    ) -> tuple[Jacobian, Tensor, float]:
+        """Move the model by `step` from where `problem` was set up.
+
+        A long step leaves the curved valley that it follows. Where the problem is factored, more
+        steps with the same factor lead back into it, at a small part of the price.
+
+        Returns:
+            The model's Jacobian there, the point, and by how much the cost fell.
+        """
+
+        def at(point: Tensor) -> tuple[Jacobian, Tensor, float]:
+            self._move(problem.move_to(point))
+            jacobian = Jacobian(self.model, train, problem.free)
+            if train.phase == "known":
+                jacobian.fit_direct(train.response, problem.weights)
+            return jacobian, point, problem.gain(_residual(jacobian, train), point)
+
+        jacobian, point, gain = at(problem.present + step)
+        for _ in range(_CORRECTIONS if problem.factored and step.any() else 0):
+            further = at(point + problem.step_from(point, _residual(jacobian, train)))
+            if not further[2] > gain:
+                return at(point)
+            more, (jacobian, point, gain) = further[2] - gain, further
+            if more < _WORTH_CORRECTING * abs(gain):
+                break
+        return jacobian, point, gain
+
+    def _sort_modes(self, train: Data, equations: float) -> bool:
+        """Renew the prior of each link between surfaces in series, and say if there was one."""
+        pairs = [pair for names in self.model.layout.routes for pair in pairwise(names)]
+        spare = equations * self.spare / self.model.layout.tones
+        for first, second in () if self._is_update else pairs:
+            routes = self.model.routes[first], self.model.routes[second]
+            size = sort_modes(*routes, self._noise / (float(train.level()) ** 2 + 1e-30) / spare)
+            for (surface, link), shape in (((first, "out"), size), ((second, "into"), size.mT)):
+                self.terms[surface, link] = Term(link, 1.0, shape=shape, learned=False)
+                self._values[surface, link] = self.model.routes[surface].parameter(link).clone()
+        return bool(pairs) and not self._is_update
+
+    def _explains_little(self, train: Data) -> bool:
+        """Whether the model may still be on the plateau that lies around most starts."""
+        error = self._noise / self.spare * seen_share(train.phase, train.response)
+        return error > _PLATEAU * varying_power(train.response.cpu().numpy(), train.phase)
+
+    def _judge_noise(self, jacobian: Jacobian, train: Data, validation: Data | None) -> None:
+        if validation is None:
+            return
+        floor, residual = _LEAST_NOISE * train.level() ** 2 + 1e-30, _residual(jacobian, train)
+        seen, unseen = (
+            float(robust_mean(row_power(rest)) + floor)
+            for rest in (residual, _residual(Jacobian(self.model, validation), validation))
+        )
+        # Fitting lowers one error by the factor that it raises the other.
+        self._noise = math.sqrt(seen * unseen) / seen_share(train.phase, residual)
+        self.spare = min(1.0, math.sqrt(seen / unseen))
+
+    def _move(self, changes: dict[Key, Tensor]) -> None:
+        self.model.direct.add_(changes.pop(DIRECT))
+        for key, change in changes.items():
+            term, self._values[key] = self.terms[key], self._values[key] + change
+            parameter = self.model.routes[key[0]].parameter(term.parameter)
+            parameter.add_(term.basis.expand(change if parameter.is_complex() else change.real))
+
+    def _learn_sizes(
+        self, power: dict[Key, Tensor], resolved: dict[Key, Tensor], settled: bool
+    ) -> None:
+        """MacKay's rule: a term's variance is its power over the unknowns that the probes fix.
+
+        Until the fit has `settled`, the noise is judged too high and faint terms look too small.
+        """
+        least, most = _SIZE_CHANGE[0] if settled else 0.9, _SIZE_CHANGE[1]
+        for key, term in self.terms.items():
+            if term.learned and key in power:
+                ratio = power[key].sum() / resolved[key].sum().clamp_min(1e-9)
+                size = term.size * float(ratio.sqrt().nan_to_num(1).clamp(least, most))
+                self.terms[key] = replace(term, size=max(size, _LEAST_SIZE))
+
+
+def _residual(jacobian: Jacobian, data: Data) -> Tensor:
+    return aligned(data.response, jacobian.response, data.phase) - jacobian.response

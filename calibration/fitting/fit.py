@@ -103,7 +103,7 @@ def fit(
         if measurements.layout.tones > 1:
             selection = ModelSelection(measurements, seed, device)
             selection.fit_affine_models(model)
-            if narrow.best.recipe:
+            if narrow.best.posterior:
                 selection.fit_all_tones(narrow.best)
             if model not in BUILT_IN:
                 selection.fit_own_model(model)

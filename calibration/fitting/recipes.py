@@ -1,19 +1,12 @@
 """The candidate models, and the stages of descent that fit each."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Annotated
 
 from pydantic import BeforeValidator
 
-from hil.calibration.fitting.descent import (
-    CELLS,
-    COUPLING,
-    EVERYTHING,
-    GEOMETRY,
-    LINKS,
-    TABLE,
-    Stage,
-)
+from hil.calibration.fitting.coverage import is_flat
+from hil.calibration.fitting.descent import Stage
 from hil.calibration.models import MODELS, Network
 from hil.calibration.models.coupling import MAX_CELLS, Coupling
 from hil.common import plugins
@@ -37,21 +30,30 @@ def checked_model(model: object) -> str:
 ModelName = Annotated[str, BeforeValidator(checked_model)]
 
 MAX_FIELDS = 256  # tones times transmit ports; beyond this only the affine models are tried
-_FIELDS_A_STEP = 192
+
+# The terms of the prior, by the names that `priors.terms` gives them.
+LINKS = frozenset({"into", "out"})
+ROUGH_LINKS = frozenset({"rough into", "rough out"})
+SHARED = frozenset({"gap", "shift", "table"})
+CELLS = frozenset({"gain", "offset", "state"})
+COUPLING = frozenset({"dipoles", "taps", "skew", "pairs", "edges", "matrix"})
+EVERYTHING = LINKS | ROUGH_LINKS | SHARED | CELLS | COUPLING
+
+# With every term free from the start, the cells would soak up what the links have yet to find.
+OPENING = Stage(LINKS | SHARED, 20, gain=0.22, patient=True, iterations=6)
 
 
 @dataclass(frozen=True)
 class Recipe:
     """How to fit one network model on one tone.
 
-    The model must beat the affine fit after its `trial`, or its `stages` are not spent. `finish`
-    is the stage for a model that is nearly right.
+    The model must beat the simpler ones after its `trial`, or its `stages` are not spent. The last
+    of them is the one for a model that is nearly right.
     """
 
     coupling: Coupling
     trial: tuple[Stage, ...]
     stages: tuple[Stage, ...]
-    finish: Stage
 
 
 def recipes(layout: Layout, values: int, groups: int) -> dict[str, Recipe]:
@@ -60,51 +62,27 @@ def recipes(layout: Layout, values: int, groups: int) -> dict[str, Recipe]:
     `values` is the number measured on one tone, and `groups` that of independently moved cells.
     """
     specs = layout.surfaces.values()
-    stacked = any(spec.layers > 1 for spec in specs)
-    largest = max(spec.cells for spec in specs)
-    table = TABLE if any(spec.levels > 2 for spec in specs) else frozenset[str]()
-    plain, everything = LINKS | GEOMETRY | CELLS | table, EVERYTHING | table
-    # With every parameter free from the start, the cells soak up what the links have yet to find.
-    opening: tuple[Stage, ...] = (
-        Stage(LINKS | GEOMETRY | table, 100, rate=2 if stacked else 1, end=0.3),
-    )
+    boards = is_flat(layout)
+    largest, table = max(spec.cells for spec in specs), any(spec.levels > 2 for spec in specs)
     found = {}
-    if stacked or table:
-        stages = (*opening, Stage(plain, 200))
-        found["uncoupled"] = Recipe("none", stages, (), Stage(plain, 200, rate=0.3))
-    else:
-        opening = ()
+    if table or not boards:
+        found["uncoupled"] = Recipe(
+            "none", (), (Stage(LINKS | SHARED | CELLS, 30, gain=0.1 if boards else 0.15),)
+        )
     if largest > MAX_CELLS["offset"]:
         return found
-    finish = Stage(everything, 300, 2, rate=0.35)
-    if stacked:
-        stages = (*opening, Stage(plain | COUPLING, 200, 1, end=0.5))
-        found["offset coupling"] = Recipe(
-            "offset", (), (*stages, Stage(everything, 400, 2, 0.7)), finish
-        )
-        return found
-    # One layer's links are known only as a product, so their split is searched for at length.
-    links = frozenset({"into", "out", "edge_error"})
-    split = Stage(LINKS | COUPLING | links | table, 700, 1, end=0.2, bold=links)
-    first = Stage(
-        COUPLING | table | {"direct", "out"} | (CELLS if table else set()), 200, 1, end=0.1
-    )
-    stages = (split, Stage(everything, 1000, 2))
-    found["offset coupling"] = Recipe(
-        "offset", (*opening, first), stages, replace(finish, rate=0.7)
-    )
+    if not boards:
+        trial = Stage(EVERYTHING - {"pairs"}, 2, 1, gain=0.1, iterations=5)
+        return found | {
+            "offset coupling": Recipe("offset", (trial,), (Stage(EVERYTHING, 25, 2, gain=0.08),))
+        }
+    # Few unknowns make cheap steps, and these find most of the way.
+    few = Stage(LINKS | {"gain", "dipoles"}, 12, 2, gain=0.05)
+    stages = (Stage(frozenset({"gain", "dipoles"}), 1, 2), few, Stage(EVERYTHING, 20, 3, gain=0.06))
+    found["offset coupling"] = Recipe("offset", (), stages)
     if largest <= MAX_CELLS["dense"] and values >= groups**2 / 2:
         # A dense matrix's diagonal already stands for a two-state cell's own error.
-        free = LINKS | COUPLING | (CELLS | table if table else frozenset())
-        found["dense coupling"] = Recipe(
-            "dense",
-            (*opening, Stage(free, 300, 2, end=0.1)),
-            (Stage(free, 700, 5, rate=0.5, end=0.05),),
-            Stage(free, 700, 8, rate=0.1),
-        )
+        free = LINKS | COUPLING | (CELLS | SHARED if table else frozenset())
+        stages = (Stage(free, 3, 3, gain=0.3), Stage(free, 15, 8, gain=0.05))
+        found["dense coupling"] = Recipe("dense", (Stage(free, 2, 2, gain=0.3),), stages)
     return found
-
-
-def batch_size(layout: Layout) -> int:
-    """Probes a step: enough fields to keep the matrix products efficient."""
-    return min(128, max(16, _FIELDS_A_STEP // (layout.tones * layout.tx)))

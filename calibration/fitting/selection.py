@@ -1,27 +1,25 @@
 """Fitting the candidate models to the same probes, and picking one on patterns that none saw."""
 
 import copy
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from hil.calibration.fitting import few_paths, starts
 from hil.calibration.fitting.coverage import coverage, is_flat, moving_axes
 from hil.calibration.fitting.data import Data, Part, parts, robust_mean
-from hil.calibration.fitting.descent import COUPLING, LINKS, Stage, descend
+from hil.calibration.fitting.descent import Posterior
 from hil.calibration.fitting.linear import fit_affine
+from hil.calibration.fitting.networks import NetworkFits
 from hil.calibration.fitting.own import fit_own
 from hil.calibration.fitting.power import MEAN, PLAIN_RIDGES, PowerFits, Refit, power_losses
-from hil.calibration.fitting.recipes import MAX_FIELDS, ModelName, Recipe, batch_size, recipes
+from hil.calibration.fitting.recipes import MAX_FIELDS, ModelName, recipes
 from hil.calibration.fitting.scoring import magnitudes_only, noise_floor_db, varying_power
 from hil.calibration.measurements import Measurements
 from hil.calibration.models import Affine, Model, Network, build
 from hil.calibration.models.network import MAX_LEVELS_BY_STATE
 from hil.common.errors import InputError
-from hil.common.progress import progress
 from hil.common.seeds import derive
 from hil.common.units import decibels
 
@@ -30,6 +28,7 @@ _MIN_IMPROVEMENT_DB = 0.2  # a richer model must win by this much
 _PROMISING_DB = 0.5
 _AT_FLOOR_DB = 0.5
 _AMPLE_PROBES = 80
+_QUICK_RANK = 1000
 _POWERS_A_GROUP = 2.5  # two of them go to the affine model, and a network adds unknowns to that
 
 
@@ -37,14 +36,14 @@ _POWERS_A_GROUP = 2.5  # two of them go to the affine model, and a network adds 
 class Candidate:
     """A fitted model, and its error on the validation patterns.
 
-    A network has a `recipe`, and any other model may have a `refit` to more rows. For magnitudes,
-    `losses` `[2, n]` are the validation rows' squared errors of amplitude and in dB.
+    A network has a `posterior`, and any other model may have a `refit` to more rows. For
+    magnitudes, `losses` `[2, n]` are the validation rows' squared errors of amplitude and in dB.
     """
 
     name: str
     model: Model
     error_db: float
-    recipe: Recipe | None = None
+    posterior: Posterior | None = None
     refit: Refit | None = None
     losses: np.ndarray | None = None
 
@@ -65,7 +64,7 @@ class Candidate:
 
 
 class ModelSelection:
-    """One set of measurements, split for fitting. `effort` scales every stage's steps."""
+    """One set of measurements, split for fitting. An `effort` below 1 fits more roughly."""
 
     def __init__(
         self, measurements: Measurements, seed: int, device: str, effort: float = 1.0
@@ -99,6 +98,7 @@ class ModelSelection:
             self._with_phase = Affine(self.layout).requires_grad_(False).to(device)
             rank = fit_affine(self._with_phase, self.train, self.generator)
         self.coverage = coverage(measurements, rank, train.patterns)
+        self._networks = NetworkFits(self.train, self.validation, self.generator, effort)
         self.candidates: list[Candidate] = []
 
     @property
@@ -111,11 +111,17 @@ class ModelSelection:
         return best
 
     def add(
-        self, name: str, model: Model, recipe: Recipe | None = None, refit: Refit | None = None
+        self,
+        name: str,
+        model: Model,
+        posterior: Posterior | None = None,
+        refit: Refit | None = None,
     ) -> None:
         """Score a fitted model on the validation patterns, and make it a candidate."""
         losses = power_losses(model, self.validation) if self._power else None
-        self.candidates.append(Candidate(name, model, self._error_db(model), recipe, refit, losses))
+        self.candidates.append(
+            Candidate(name, model, self._error_db(model), posterior, refit, losses)
+        )
 
     def fit_affine_models(self, wanted: ModelName) -> None:
         """Add the affine models and, for magnitudes, the baselines that they must beat."""
@@ -132,9 +138,10 @@ class ModelSelection:
             and all(spec.layers == 1 and spec.levels <= MAX_LEVELS_BY_STATE for spec in specs)
             and len(self.train) * sum(s.cells * (s.levels - 1) for s in specs) <= MAX_AFFINE_VALUES
         )
-        if useful and (
-            wanted == "affine by state" or (wanted == "auto" and any(s.levels > 2 for s in specs))
-        ):
+        # The uncoupled model has such weights too, and on large boards is far quicker to fit.
+        width = sum(s.cells * (s.levels - 1) for s in specs)
+        quick = min(len(self.train), width) <= _QUICK_RANK and any(s.levels > 2 for s in specs)
+        if useful and (wanted == "affine by state" or (wanted == "auto" and quick)):
             model = (
                 Affine(self.layout, by_state=True).requires_grad_(False).to(self.generator.device)
             )
@@ -145,19 +152,22 @@ class ModelSelection:
         """Add the network models, until one reaches the noise floor."""
         if wanted == "auto" and (self._nothing_to_explain() or self._powers_support_no_more()):
             return
-        values = self.train.response.numel()
-        for name, recipe in recipes(self.layout, values, self.coverage.groups).items():
-            if wanted not in ("auto", name) or (wanted == "auto" and self._at_floor()):
+        found = recipes(self.layout, self.train.response.numel(), self.coverage.groups)
+        simpler = None
+        for name, recipe in found.items():
+            # A coupled model starts from the uncoupled one, wanted or not.
+            needed = wanted in ("auto", name) or (name == "uncoupled" and wanted in found)
+            if not needed or (wanted == "auto" and self._at_floor()):
                 continue
-            model = self._network(recipe)
-            starts.start_from_affine(model, self._affine, self.train, self.generator)
-            if recipe.trial:
-                self.descend(model, recipe.trial, f"Trying {name}")
-            to_beat_db = min(self._error_db(self._affine), 0.0)  # the mean scores 0 dB
-            promising = self._error_db(model) < to_beat_db - _PROMISING_DB
-            if recipe.stages and (promising or not recipe.trial or wanted == name):
-                self.descend(model, recipe.stages, f"Fitting {name}")
-            self.add(name, model, recipe)
+            posterior = self._networks.start(recipe, self._affine, simpler, wanted == name)
+            if posterior is None:
+                continue
+            self._networks.descend(posterior, recipe.trial, f"Trying {name}")
+            if wanted != "auto" or not recipe.trial or self._is_promising(posterior.model):
+                self._networks.descend(posterior, recipe.stages, f"Fitting {name}")
+            simpler = posterior if name == "uncoupled" else simpler
+            if wanted in ("auto", name):
+                self.add(name, posterior.model, posterior)
 
     def fit_own_model(self, name: str) -> None:
         """Add a lab's own model."""
@@ -169,43 +179,26 @@ class ModelSelection:
 
     def fit_all_tones(self, narrow: Candidate) -> None:
         """Add, on every tone, a network model that was fitted to one."""
-        assert narrow.recipe
-        assert isinstance(narrow.model, Network)
-        if self.layout.tones * self.layout.tx > MAX_FIELDS:
-            return
-        model, finish = self._network(narrow.recipe), narrow.recipe.finish
-        starts.spread_over_tones(model, narrow.model, self.validation)
-        links = replace(
-            finish, free=LINKS, steps=250, orders=min(finish.orders, 2), rate=1.5, end=0.1
-        )
-        self.descend(model, [links, finish], f"Fitting {narrow.name} on every tone")
-        self.add(narrow.name, model, narrow.recipe)
+        assert narrow.posterior
+        if self.layout.tones * self.layout.tx <= MAX_FIELDS:
+            posterior = self._networks.on_all_tones(narrow.posterior, self.layout, narrow.name)
+            self.add(narrow.name, posterior.model, posterior)
 
     def fit_update(self, name: str, old: Model) -> None:
         """Add a model of the same bench from before, moved only as far as the probes demand."""
         model = copy.deepcopy(old).to(self.generator.device)
         starts.move_to_opening(model, self.train)
+        posterior = None
         if isinstance(model, Network):
-            centres = {key: value.clone() for key, value in model.named_parameters()}
-            orders = model.options["orders"]
-            # The links have moved about as far as the old model is now wrong.
-            first = Stage(
-                LINKS, 300, orders, 1.5, 0.2, reach=min(1.0, 10 ** (self._error_db(model) / 20))
-            )
-            # Part of a single layer's links lives in its coupling terms, which must follow.
-            flat = all(spec.layers == 1 for spec in self.layout.surfaces.values())
-            free = LINKS | COUPLING | {"edge_error"} if flat else LINKS
-            stages = [first, replace(first, free=free, rate=1.0 if flat else 0.3, end=0.0)]
-            self.descend(model, stages, f"Updating {name}", centres=centres)
+            posterior = self._networks.update(model, self._error_db(model), name)
         elif isinstance(model, Affine):
             fit_affine(model, self.train, self.generator, update=True)
-        self.add(f"{name}, updated", model)
+        self.add(f"{name}, updated", model, posterior)
 
     def refit(self, candidate: Candidate) -> Model:
         """The chosen model, refitted with the validation patterns as well."""
-        if isinstance(candidate.model, Network) and candidate.recipe:
-            stage = replace(candidate.recipe.finish, rate=candidate.recipe.finish.rate * 0.6)
-            self.descend(candidate.model, [stage], "Finishing the fit", self.both)
+        if candidate.posterior:
+            self._networks.finish(candidate.posterior, self.both)
         elif candidate.refit:
             candidate.refit(self.both)
         elif isinstance(candidate.model, Affine) and not candidate.name.endswith("updated"):
@@ -213,23 +206,6 @@ class ModelSelection:
                 candidate.model, self.both, self.generator, update=self.both.phase != "known"
             )
         return candidate.model
-
-    def descend(
-        self,
-        model: Network,
-        stages: Iterable[Stage],
-        title: str,
-        data: Data | None = None,
-        centres: Mapping[str, Tensor] | None = None,
-    ) -> None:
-        """Run `stages` on the training patterns, or on `data`."""
-        batch = batch_size(self.layout)
-        scaled = [replace(s, steps=round(s.steps * self.effort), batch=batch) for s in stages]
-        with progress(title, sum(stage.steps for stage in scaled)) as tick:
-            for stage in scaled:
-                descend(
-                    model, data or self.train, self.validation, stage, self.generator, tick, centres
-                )
 
     def _fit_few_paths(self) -> None:
         has_phase = self.train.phase == "known"
@@ -248,9 +224,9 @@ class ModelSelection:
         error = robust_mean(self.validation.errors(model)) / self._varying_power
         return decibels(error.nan_to_num(1e9).item())
 
-    def _network(self, recipe: Recipe) -> Network:
-        model = Network(self.layout, recipe.coupling, recipe.finish.orders)
-        return model.requires_grad_(False).to(self.generator.device)
+    def _is_promising(self, model: Model) -> bool:
+        """Whether a model clearly beats the best so far, and the mean, which scores 0 dB."""
+        return self._error_db(model) < min(self.best.error_db, 0.0) - _PROMISING_DB
 
     def _nothing_to_explain(self) -> bool:
         """Whether ample probes show no affine effect. Only layers in series can hide theirs."""

@@ -12,7 +12,7 @@ from hil.calibration.models.nominal import has_geometry, nominal_model
 
 _START_SIZE = 0.6
 _SPECTRAL_PROBES = 1000
-_SPECTRAL_ROUNDS = 12
+_SPECTRAL_ROUNDS = 6
 
 
 @torch.no_grad()
@@ -33,8 +33,7 @@ def start_from_affine(
             _start_stack(model, name, data.rows(slice(_SPECTRAL_PROBES)), generator)
             continue
         left, singular, right = torch.linalg.svd(weights * math.sqrt(route.spec.cells))
-        # Only the product is known. A wave from the first antenna with one phase on every cell
-        # is as good as any plane wave, since the coupling taps can tilt it.
+        # Only the product is known, so the first antenna's wave gets one phase on every cell.
         turn = torch.exp(1j * right[..., 0, :1].angle())
         size = singular[..., :1].sqrt().mean()
         route.into.copy_((right[..., 0, :] / turn * size).permute(1, 2, 0))
@@ -63,16 +62,14 @@ def _start_stack(model: Network, name: str, data: Data, generator: torch.Generat
 
 def _iterate(model: Network, names: tuple[str, ...], links: tuple[Tensor, ...], data: Data) -> None:
     """Replace each of a route's `links` in turn by the one that best matches the data."""
-    mean, orders = data.response.mean(0), model.options["orders"]
+    mean = data.response.mean(0)
     model.direct.copy_(mean / model.scale)
     varying = (data.response - mean) / model.scale
-    model.set_orders(0)
     for link in links * _SPECTRAL_ROUNDS:
         with torch.enable_grad():
             link.requires_grad_()
             (slope,) = torch.autograd.grad(model.along(names, data.states), link, varying)
         link.requires_grad_(False).copy_(slope * _START_SIZE / slope.abs().square().mean().sqrt())
-    model.set_orders(orders)
 
 
 def _start_series(
@@ -93,6 +90,16 @@ def _start_series(
         return
     links = (routes[0].into, routes[-1].out)
     _iterate(model, names, links, data)
+
+
+@torch.no_grad()
+def normalise_tables(model: Network) -> None:
+    """Give each fitted table its nominal size, in a model whose cells have no errors yet."""
+    for route in model.routes.values():
+        factor = route.nominal_table.norm() / route.table.norm()
+        route.table_error.copy_(factor * route.table - route.nominal_table)
+        for link in (route.into, route.out):
+            link.mul_(factor ** (-route.spec.layers / 2))
 
 
 @torch.no_grad()

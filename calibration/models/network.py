@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from hil.calibration.models.base import Model, complex_zeros
-from hil.calibration.models.coupling import COUPLINGS, Coupling
+from hil.calibration.models.coupling import Coupling, DenseCoupling, OffsetCoupling
 from hil.calibration.propagation import Operator, convolution, diffraction_kernel, passive_kernel
 from hil.calibration.stack import InputState
 from hil.calibration.states import States, SurfaceState
@@ -36,6 +36,7 @@ class Route(nn.Module):
         coupling: Coupling,
         orders: int,
         ports: tuple[int, int],
+        diagonals: bool,
     ) -> None:
         super().__init__()
         self.spec, self.orders = spec, orders
@@ -50,7 +51,11 @@ class Route(nn.Module):
         self.state_error = complex_zeros(
             spec.levels if spec.levels <= MAX_LEVELS_BY_STATE else 1, layers, cells
         )
-        self.coupling = None if coupling == "none" else COUPLINGS[coupling](spec)
+        self.coupling: OffsetCoupling | DenseCoupling | None = None
+        if coupling == "offset":
+            self.coupling = OffsetCoupling(spec, diagonals and min(spec.rows, spec.cols - 1) > 1)
+        elif coupling == "dense":
+            self.coupling = DenseCoupling(spec)
         self.gap_error = nn.Parameter(torch.zeros(layers - 1))  # wavelengths
         self.shift = nn.Parameter(torch.zeros(layers - 1, 2))  # wavelengths, down and along
         self.hop_gain = 1.0
@@ -64,6 +69,14 @@ class Route(nn.Module):
     def table(self) -> Tensor:
         """The fitted table `[levels]` that all cells share."""
         return self.nominal_table + self.table_error
+
+    def parameter(self, name: str) -> Tensor:
+        """One of its own parameters or its coupling's."""
+        return (self if hasattr(self, name) else self.coupling or self).get_parameter(name)
+
+    def loads_by_code(self) -> Tensor:
+        """What each cell does for each code, `[levels, layers, cells]`."""
+        return (1 + self.gain_error) * self.table[:, None, None] + self.offset + self.state_error
 
     def forward(self, state: SurfaceState, fed: Tensor | None = None) -> Tensor:
         """The response `[n, tones, rx, tx]`, given any response `fed` of the surface before."""
@@ -104,11 +117,9 @@ class Route(nn.Module):
     ) -> Tensor:
         """What the cells really do, `[n, layers, cells]`, in some or all states and layers."""
         response = state.response[states, layers].flatten(2)
-        gain, offset = 1 + self.gain_error[layers], self.offset[layers]
         if state.codes is None:
-            return gain * response + offset
-        table = self.table[:, None, None]
-        by_code = gain * table + offset + self.state_error[:, layers]
+            return (1 + self.gain_error[layers]) * response + self.offset[layers]
+        table, by_code = self.table[:, None, None], self.loads_by_code()[:, layers]
         loads = by_code.gather(0, state.codes[states, layers].flatten(2))
         if response.requires_grad:
             # The value is the fitted one; the gradient is each cell's slope against the table.
@@ -117,16 +128,17 @@ class Route(nn.Module):
             loads = loads + slope.detach() * (response - response.detach())
         return loads
 
-    def _hop(self, index: int, back: bool = False) -> Operator:
+    def hop_kernel(self, gap_error: Tensor, shift: Tensor) -> Tensor:
+        """The kernel of a hop with this gap error and `shift` `[2]`, both in wavelengths."""
         assert self.spec.gap_m is not None
-        error = self.gap_error[index]
-        gap_m = self.spec.gap_m + error * self.wavelength_m
-        shift_m = self.shift[index] * self.wavelength_m
-        kernel = diffraction_kernel(self.spec, self.wavelength_m, gap_m, shift_m)
-        if back:
-            kernel = kernel.flip(0, 1)
-        # The links absorb the common phase too; without it a gap is found by descent.
-        return convolution(kernel * (self.hop_gain * torch.exp(2j * math.pi * error)))
+        gap_m = self.spec.gap_m + gap_error * self.wavelength_m
+        kernel = diffraction_kernel(self.spec, self.wavelength_m, gap_m, shift * self.wavelength_m)
+        # The links absorb the common phase too; without it a gap has no false optimum nearby.
+        return kernel * (self.hop_gain * torch.exp(2j * math.pi * gap_error))
+
+    def _hop(self, index: int, back: bool = False) -> Operator:
+        kernel = self.hop_kernel(self.gap_error[index], self.shift[index])
+        return convolution(kernel.flip(0, 1) if back else kernel)
 
 
 class Network(Model):
@@ -138,20 +150,23 @@ class Network(Model):
 
     family = "network"
 
-    def __init__(self, layout: Layout, coupling: Coupling = "none", orders: int = 0) -> None:
-        super().__init__(layout, coupling=coupling, orders=orders)
+    def __init__(
+        self, layout: Layout, coupling: Coupling = "none", orders: int = 0, diagonals: bool = False
+    ) -> None:
+        super().__init__(layout, coupling=coupling, orders=orders, diagonals=diagonals)
         self._series, specs = layout.routes, layout.surfaces
         ports: dict[str, tuple[int, int]] = {}
         for names in self._series:
             modes = [min(LINK_MODES, specs[a].cells, specs[b].cells) for a, b in pairwise(names)]
             ports |= zip(names, pairwise([layout.tx, *modes, layout.rx]), strict=True)
         self._routes = nn.ModuleList(
-            Route(layout, spec, coupling, orders, ports[name]) for name, spec in specs.items()
+            Route(layout, spec, coupling, orders, ports[name], diagonals)
+            for name, spec in specs.items()
         )
         self.routes: dict[str, Route] = dict(zip(layout.surfaces, self._routes, strict=True))  # type: ignore[arg-type]
 
     def set_orders(self, orders: int) -> None:
-        """Change the length of the coupling series. A fit starts with a short one, for speed."""
+        """Change the length of the coupling series."""
         self.options["orders"] = orders
         for route in self.routes.values():
             route.orders = orders

@@ -15,6 +15,7 @@ from hil.calibration.fitting.recipes import ModelName
 from hil.calibration.fitting.scoring import noise_floor_db
 from hil.calibration.fitting.starts import move_to_opening
 from hil.calibration.measurements import Measurements
+from hil.calibration.models.network import MAX_LEVELS_BY_STATE
 from hil.calibration.twin import Twin
 from hil.common.errors import InputError, RunError
 from hil.common.layout import Codes, Layout, count
@@ -44,8 +45,14 @@ class CalibrationSettings(Settings):
     model: ModelName = "auto"
 
     def budget(self, layout: Layout) -> int:
-        """The most patterns to take. By default, fewer for each control with more ports."""
-        usual = round(layout.control_count * max(2.5, 6 / math.sqrt(layout.tx * layout.rx)))
+        """The most patterns to take.
+
+        By default, each control gets fewer with more ports, and more if it has many states.
+        """
+        pairs, levels = layout.tx * layout.rx, max(spec.levels for spec in layout.surfaces.values())
+        # Each state of a cell has an error of its own, which takes two equations to find.
+        by_state = 2 * (levels - 1) / pairs if levels <= MAX_LEVELS_BY_STATE else 0
+        usual = round(layout.control_count * max(2.5, 6 / math.sqrt(pairs), by_state))
         most = self.max_probes or min(max(usual, 100), 20_000)
         return self.probes or max(distinct_patterns(layout, most), MIN_PATTERNS)
 

@@ -12,8 +12,9 @@ import torch
 
 import hil
 from benchmarks.scale import stack_settings
-from hil.calibration.fitting import descent
 from hil.calibration.fitting.data import Data
+from hil.calibration.fitting.jacobian import Jacobian
+from hil.calibration.fitting.priors import terms
 from hil.calibration.measurements import Measurements
 from hil.calibration.models import Network
 from hil.calibration.twin import Scores, Twin
@@ -74,10 +75,10 @@ def plan_of(side, **fading):
     return Plan.make("minn-fading", None, overrides, None, "cpu")
 
 
-def probes_of(layout, phase="known"):
+def probes_of(layout):
     rng = np.random.default_rng(0)
     response = rng.standard_normal((20, *layout.shape))
-    return Measurements(layout, layout.random_codes(20, rng), response, phase)
+    return Measurements(layout, layout.random_codes(20, rng), response)
 
 
 def train(plan, channel, device, monkeypatch, method=gradient.backpropagation):
@@ -126,20 +127,20 @@ def test_training_on_a_twin(device, monkeypatch, method):
 
 
 @pytest.mark.parametrize(
-    ("side", "coupling", "phase"),
-    [
-        (6, "offset", "known"),
-        (6, "dense", "per tone"),
-        (20, "none", "power"),
-        (40, "none", "known"),
-    ],
+    ("side", "coupling"), [(6, "offset"), (6, "dense"), (20, "none"), (40, "none")]
 )
-def test_fitting(device, side, coupling, phase):
+@torch.no_grad()
+def test_the_products_of_a_fit(device, side, coupling):
     layout = plan_of(side).layout
-    model, data = Network(layout, coupling).to(device), Data.of(probes_of(layout, phase), device)
-    stage = descent.Stage(descent.EVERYTHING | descent.TABLE, steps=3, orders=2, batch=12)
+    model, data = Network(layout, coupling, 2).to(device), Data.of(probes_of(layout), device)
+    free = {(name, t.parameter) for name in layout.surfaces for t in terms(model, name).values()}
     with watched_steps(device) as tick:
-        descent.descend(model, data, data, stage, torch.Generator(device), tick)
+        for _ in range(3):
+            jacobian = Jacobian(model, data, free)
+            change = jacobian.times(jacobian.adjoint_times(data.response))
+            jacobian.column_power(data.response.real[:, 0, 0, 0])
+            tick()
+    assert change.device.type == device
 
 
 def test_the_watch_sees_a_constant_left_on_the_host():

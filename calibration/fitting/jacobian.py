@@ -1,0 +1,344 @@
+"""The derivative of a network model's response by its parameters, from its fields."""
+
+import math
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from hil.calibration.fitting.data import Data
+from hil.calibration.fitting.fields import Fields, Operators, through
+from hil.calibration.models import Network
+from hil.calibration.models.coupling import DenseCoupling, OffsetCoupling
+from hil.calibration.propagation import offset_matrix
+
+Key = tuple[str, str]  # a surface's name, and that of one of its parameters or sites
+Piece = dict[str, Fields]
+
+_PIECE_VALUES = 2**17  # in one field, so that a piece's arithmetic stays in the cache
+_KEPT_VALUES = 2**28  # of all fields; those past it are worked out again for each product
+_OWN_GEOMETRY = 0.3  # the share of a gap's or shift's effect that links and cells cannot mimic
+_SITES = {
+    **dict.fromkeys(("table_error", "gain_error", "offset", "state_error"), "loads"),
+    **dict.fromkeys(("taps", "pair_error", "edge_error", "matrix"), "coupling"),
+    **dict.fromkeys(("gap_error", "shift"), "geometry"),
+    "into": "into",
+    "out": "out",
+}
+
+
+@dataclass(frozen=True)
+class Slope:
+    """How a parameter moves a site: entry `at` moves by `factor` times the parameter's `index`.
+
+    All three are flat. Without `at`, they cover the whole site in order.
+    """
+
+    index: Tensor
+    factor: Tensor
+    at: Tensor | None = None
+
+    def add(self, change: Tensor, site: Tensor) -> None:
+        moved = self.factor * change.flatten()[self.index]
+        if self.at is None:
+            site.view(-1).add_(moved)
+        else:
+            site.view(-1).index_add_(0, self.at, moved)
+
+    def summed(self, site: Tensor, like: Tensor, power: bool) -> Tensor:
+        """The transpose of `add` or, with `power`, that of its squared magnitude."""
+        values = site.flatten() if self.at is None else site.flatten()[self.at]
+        values = values * (power_of(self.factor) if power else self.factor)
+        return values.new_zeros(like.numel()).index_add_(0, self.index, values).view(like.shape)
+
+
+class Jacobian:
+    """A model's response to some probes, and its products with changes of the `free` parameters.
+
+    The response is linear in a change at each of a few sites: the two links, the loads, the
+    coupling matrices and the hops. A `Slope` joins each parameter to its site.
+    """
+
+    def __init__(self, model: Network, data: Data, free: Collection[Key] = ()) -> None:
+        self.model, self.free = model, list(free)
+        self._sites = list(dict.fromkeys((name, _SITES[kind]) for name, kind in free))
+        self._operators = {name: Operators(route) for name, route in model.routes.items()}
+        self._codes = {n: s.codes.flatten(2) for n, s in data.states.items() if s.codes is not None}
+        layout, specs = model.layout, model.layout.surfaces.values()
+        waves = layout.tones * (layout.tx + layout.rx)
+        step = max(8, 2 * _PIECE_VALUES // (waves * max(spec.cells for spec in specs)))
+        self._spans = [slice(start, start + step) for start in range(0, len(data), step)]
+        kept = _KEPT_VALUES // (step * waves * sum((s.layers + 1) * s.cells for s in specs))
+        self._kept: list[Piece] = []
+        responses = []
+        for span in self._spans:
+            piece, response = self._forward(span)
+            responses.append(response)
+            if len(self._kept) < kept:
+                self._kept.append(piece)
+        self._scattered = torch.cat(responses)
+        self.response = model.scale * (model.direct + self._scattered)  # [n, tones, rx, tx]
+
+    def times(self, changes: Mapping[Key, Tensor]) -> Tensor:
+        """The response's change `[n, tones, rx, tx]` for small `changes` of the parameters."""
+        moved = {site: self._zeros(site) for site in self._sites}
+        for key, change in changes.items():
+            for slope in self._slopes[key]:
+                slope.add(change, moved[key[0], _SITES[key[1]]])
+        responses = []
+        for _, piece in self._pieces():
+            first, *others = (
+                _pushed(fields, {s: change for (n, s), change in moved.items() if n == name})
+                for name, fields in piece.items()
+            )
+            responses.append(sum(others, first))
+        return self.model.scale * torch.cat(responses)
+
+    def adjoint_times(self, values: Tensor) -> dict[Key, Tensor]:
+        """The conjugate transpose of `times`, applied to `values` `[n, tones, rx, tx]`."""
+        values = values.conj() * self.model.scale
+        sums = {site: self._zeros(site) for site in self._sites}
+        for span, piece in self._pieces():
+            for name, fields in piece.items():
+                _pull(fields, values[span], {s: v for (n, s), v in sums.items() if n == name})
+        for (_, site), total in sums.items():
+            if site == "geometry":  # its parameters are real
+                total.imag.zero_()
+        return {key: value.conj_physical() for key, value in self._gathered(sums, False).items()}
+
+    def column_power(self, weights: Tensor) -> dict[Key, Tensor]:
+        """About the power of each parameter's derivative, summed over probes by `weights` `[n]`.
+
+        It takes the entries of a site as uncorrelated, which random patterns make them.
+        """
+        weights = weights[:, None, None] * power_of(self.model.scale).mean((1, 2))[:, None]
+        sums = {site: self._zeros(site).real.clone() for site in self._sites}
+        for span, piece in self._pieces():
+            for name, fields in piece.items():
+                _add_power(fields, weights[span], {s: v for (n, s), v in sums.items() if n == name})
+        return self._gathered(sums, True)
+
+    def columns(self, key: Key) -> Tensor:
+        """The derivative `[n, tones, rx, tx, *parameter]` itself, for one tone of one layer."""
+        parts = []
+        for _, piece in self._pieces():
+            fields, like = piece[key[0]], self._parameter(key)
+            if key[1] in fields.links:
+                forward, back = fields.links[key[1]]
+                part = back[:, :, :, None, None] * forward[:, :, None, :, :, None]
+            elif key[1] == "taps":
+                part = self._by_taps(key[0], fields)
+            else:
+                part = sum(self._by_entries(key, fields, slope) for slope in self._slopes[key])
+            parts.append(part.reshape(*part.shape[:4], like.numel()))
+        return (torch.cat(parts) * self.model.scale[..., None]).unflatten(-1, like.shape)
+
+    def fit_direct(self, measured: Tensor, weights: Tensor) -> None:
+        """Give the model the direct path that best fits `measured`, with `weights` `[n]`."""
+        model, shares = self.model, (weights / weights.sum())[:, None, None, None]
+        model.direct.copy_((shares * (measured / model.scale - self._scattered)).sum(0))
+        self.response = model.scale * (model.direct + self._scattered)
+
+    def release(self) -> None:
+        """Drop the fields, which are most of a fit's memory. Later products work them out anew."""
+        self._kept.clear()
+
+    def _by_entries(self, key: Key, fields: Fields, slope: Slope) -> Tensor:
+        load, incident, heard = fields.loads[0], fields.incident[0], fields.heard[0]
+        cells = load.shape[-1]
+        if _SITES[key[1]] == "loads":
+            entry = fields.codes[:, :, None, None] * cells + torch.arange(cells, device=load.device)
+            values = heard[:, :, :, None] * incident[:, :, None] * slope.factor[entry]
+            index = slope.index[entry]
+        else:
+            assert slope.at is not None
+            source, sink = (load * incident)[..., slope.at // cells], (load * heard)
+            values = (sink[..., slope.at % cells] * slope.factor)[:, :, :, None] * source[
+                :, :, None
+            ]
+            index = slope.index
+        total = values.new_zeros(*values.shape[:4], self._parameter(key).numel())
+        return total.scatter_add_(-1, index.expand(values.shape), values)
+
+    def _by_taps(self, name: str, fields: Fields) -> Tensor:
+        """The two waves' correlation at each offset. It leaves out the errors of single pairs."""
+        route, load = self.model.routes[name], fields.loads[0]
+        assert isinstance(route.coupling, OffsetCoupling)
+        rows, cols = route.spec.shape[1:]
+        sink, source = (
+            (load * wave * (1 + error)).unflatten(-1, (rows, cols))
+            for wave, error in zip(
+                (fields.heard[0], fields.incident[0]), route.coupling.edge_error, strict=True
+            )
+        )
+        sink, source = (
+            torch.fft.fft2(wave, (2 * rows, 2 * cols)) for wave in (sink, source.flip(-1, -2))
+        )
+        correlation = torch.fft.ifft2(sink[:, :, :, None] * source[:, :, None])
+        return correlation[..., :-1, :-1] * route.coupling.decay
+
+    def _forward(self, span: slice) -> tuple[Piece, Tensor]:
+        piece, responses = {}, []
+        for names in self.model.layout.routes:
+            wave = self._ports(self.model.layout.tx)
+            for name in names:
+                wave = wave if name == names[0] else wave / math.sqrt(wave.shape[-1])
+                piece[name], wave = self._operators[name].forward(self._codes[name][span], wave)
+            responses.append(wave.mT)
+        return piece, sum(responses[1:], responses[0])
+
+    def _pieces(self) -> Iterator[tuple[slice, Piece]]:
+        """The fields of a few probes at a time, with their backward waves."""
+        for index, span in enumerate(self._spans):
+            piece = self._kept[index] if index < len(self._kept) else self._forward(span)[0]
+            for names in self.model.layout.routes:
+                wave = self._ports(self.model.layout.rx)
+                for name in () if piece[names[0]].heard else reversed(names):
+                    geometry = (name, "geometry") in self._sites
+                    wave = self._operators[name].backward(piece[name], wave, geometry)
+                    wave = wave / math.sqrt(wave.shape[-1])
+            yield span, piece
+
+    def _parameter(self, key: Key) -> Tensor:
+        return self.model.routes[key[0]].parameter(key[1])
+
+    def _ports(self, count: int) -> Tensor:
+        """A unit wave from each of `count` antennas in turn."""
+        scale = self.model.scale
+        return torch.eye(count, dtype=scale.dtype, device=scale.device).expand(
+            1, len(scale), -1, -1
+        )
+
+    def _zeros(self, site: Key) -> Tensor:
+        route = self.model.routes[site[0]]
+        layers, cells = route.spec.layers, route.spec.cells
+        shapes = {
+            "into": route.into.shape,
+            "out": route.out.shape,
+            "loads": (route.spec.levels, layers, cells),
+            "coupling": (layers, cells, cells),
+            "geometry": (layers - 1, 3),
+        }
+        return route.into.new_zeros(shapes[site[1]])
+
+    def _gathered(self, sums: Mapping[Key, Tensor], power: bool) -> dict[Key, Tensor]:
+        gathered = {}
+        for key, slopes in self._slopes.items():
+            site, like = sums[key[0], _SITES[key[1]]], self._parameter(key)
+            first, *others = (slope.summed(site, like, power) for slope in slopes)
+            gathered[key] = sum(others, first)
+        return gathered
+
+    @cached_property
+    def _slopes(self) -> dict[Key, list[Slope]]:
+        return {(name, kind): _slopes(self._operators[name], kind) for name, kind in self.free}
+
+
+def power_of(values: Tensor) -> Tensor:
+    """The squared magnitude, without the root that `abs` takes."""
+    return torch.addcmul(values.real.square(), values.imag, values.imag)
+
+
+def _slopes(operators: Operators, kind: str) -> list[Slope]:
+    route, parameter = operators.route, operators.route.parameter(kind)
+    index = torch.arange(parameter.numel(), device=parameter.device).view(parameter.shape)
+    one = route.into.new_ones(())
+
+    def slope(index: Tensor, factor: Tensor, at: Tensor | None = None) -> Slope:
+        index, factor = torch.broadcast_tensors(index, factor)
+        return Slope(index.flatten(), factor.flatten(), None if at is None else at.flatten())
+
+    if kind in ("into", "out"):
+        return [slope(index, one)]
+    if kind in ("gap_error", "shift"):
+        at = torch.arange(3 * len(parameter), device=index.device).view(-1, 3)
+        return [slope(index, one, at[:, 0] if kind == "gap_error" else at[:, 1:])]
+    if kind == "table_error":
+        return [slope(index[:, None, None], 1 + route.gain_error)]
+    if kind == "gain_error":
+        return [slope(index, route.table[:, None, None])]
+    if _SITES[kind] == "loads":
+        return [slope(index, one.expand(operators.loads.shape))]
+    coupling, cells, matrices = route.coupling, route.spec.cells, torch.stack(operators.coupling)
+    if isinstance(coupling, DenseCoupling):
+        return [slope(index, one * cells**-0.5)]
+    assert isinstance(coupling, OffsetCoupling)
+    if kind == "taps":
+        errors = [coupling.with_errors(offset_matrix(coupling.decay), k) for k in range(len(index))]
+        return [slope(torch.stack([offset_matrix(taps) for taps in index]), torch.stack(errors))]
+    at = torch.arange(matrices.numel(), device=index.device).view(matrices.shape)
+    if kind == "edge_error":
+        sinks, sources = 1 + parameter
+        return [
+            slope(index[0], matrices[0] / sinks, at[0]),
+            slope(index[1, :, None], matrices[-1] / sources[:, None], at[-1]),
+        ]
+    slopes = []
+    for axis, apart in enumerate(coupling.apart):
+        for offset in (apart, -apart):
+            factor = matrices.diagonal(offset, 1, 2) / (1 + parameter[:, axis, :-apart])
+            slopes.append(slope(index[:, axis, :-apart], factor, at.diagonal(offset, 1, 2)))
+    return slopes
+
+
+def _pushed(fields: Fields, moved: Mapping[str, Tensor]) -> Tensor:
+    """The response's change when the sites of one surface have `moved`."""
+    _, tones, rx, _ = fields.heard[0].shape
+    total = fields.fed.new_zeros(len(fields.codes), tones, rx, fields.fed.shape[2])
+    for link, (forward, back) in fields.links.items():
+        if link in moved:
+            total += back @ through(forward, moved[link]).mT
+    if "geometry" in moved and fields.by_geometry is not None:
+        total += fields.by_geometry.flatten(-2) @ moved["geometry"].flatten()
+    loads = moved["loads"].gather(0, fields.codes)[:, :, None, None] if "loads" in moved else None
+    for layer, (load, incident) in enumerate(zip(fields.loads, fields.incident, strict=True)):
+        source = None if loads is None else loads[:, layer] * incident
+        if "coupling" in moved:
+            echo = (load * incident) @ moved["coupling"][layer]
+            source = echo.mul_(load) if source is None else source.addcmul_(echo, load)
+        if source is not None:
+            total += fields.heard[layer] @ source.mT
+    return total
+
+
+def _pull(fields: Fields, values: Tensor, sums: Mapping[str, Tensor]) -> None:
+    """Add the transpose of `_pushed`, applied to `values`, to `sums`."""
+    for link, (forward, back) in fields.links.items():
+        if link in sums:
+            sums[link].add_(torch.einsum("ntpi,ntpj->tij", forward, values.mT @ back))
+    if "geometry" in sums and fields.by_geometry is not None:
+        sums["geometry"].add_(torch.tensordot(values, fields.by_geometry, 4))
+    if not {"loads", "coupling"} & sums.keys():
+        return
+    for layer, (load, incident) in enumerate(zip(fields.loads, fields.incident, strict=True)):
+        back = values.mT @ fields.heard[layer]
+        if "loads" in sums:
+            by_cell = (back * incident).sum((1, 2))
+            sums["loads"][:, layer].scatter_add_(0, fields.codes[:, layer], by_cell)
+        if "coupling" in sums:
+            source = (load * incident).flatten(0, 2)
+            sums["coupling"][layer].addmm_(source.T, back.mul_(load).flatten(0, 2))
+
+
+def _add_power(fields: Fields, weights: Tensor, sums: Mapping[str, Tensor]) -> None:
+    """Add the power of each site's entries, with `weights` `[n, tones, 1]`, to `sums`."""
+    for link, (forward, back) in fields.links.items():
+        if link in sums:
+            powers = power_of(forward).sum(2), power_of(back).sum(2) * weights
+            sums[link].add_(torch.einsum("nti,ntj->tij", *powers))
+    if "geometry" in sums and fields.by_geometry is not None:
+        power = power_of(fields.by_geometry).sum((2, 3))
+        sums["geometry"].add_(torch.tensordot(weights[..., 0], power, 2), alpha=_OWN_GEOMETRY)
+    if not {"loads", "coupling"} & sums.keys():
+        return
+    for layer, load in enumerate(fields.loads):
+        incident = power_of(fields.incident[layer]).sum(2)
+        heard = power_of(fields.heard[layer]).sum(2) * weights
+        if "loads" in sums:
+            by_cell = (incident * heard).sum(1)
+            sums["loads"][:, layer].scatter_add_(0, fields.codes[:, layer], by_cell)
+        if "coupling" in sums:
+            source, sink = ((power_of(load[:, 0]) * w).flatten(0, 1) for w in (incident, heard))
+            sums["coupling"][layer].addmm_(source.T, sink)
