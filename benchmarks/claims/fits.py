@@ -27,7 +27,7 @@ _BASELINE = """
 import sys, time
 import numpy as np
 import calibration
-from calibration.models.base import Layout
+from drivers.layout import Layout
 given, layout = np.load(sys.argv[1]), Layout.model_validate_json(sys.argv[2])
 (name,), phase, seed, fit = layout.surfaces, sys.argv[3], int(sys.argv[4]), calibration.fit
 probes = calibration.Measurements(layout, {name: given["codes"]}, given["response"], phase)

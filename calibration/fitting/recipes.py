@@ -73,9 +73,11 @@ def recipes(layout: Layout, values: int, groups: int) -> dict[str, Recipe]:
         return found
     if not boards:
         trial = Stage(EVERYTHING - {"pairs"}, 2, 1, gain=0.1, iterations=5)
-        return found | {
-            "offset coupling": Recipe("offset", (trial,), (Stage(EVERYTHING, 25, 2, gain=0.08),))
-        }
+        last = Stage(EVERYTHING, 25, 2, gain=0.08)
+        if len(layout.routes) < len(specs):
+            # The faint modes of a link between surfaces in series are found one after another.
+            last = Stage(EVERYTHING, 30, 2, gain=0.03, iterations=20)
+        return found | {"offset coupling": Recipe("offset", (trial,), (last,))}
     # Few unknowns make cheap steps, and these find most of the way.
     few = Stage(LINKS | {"gain", "dipoles"}, 12, 2, gain=0.05)
     stages = (Stage(frozenset({"gain", "dipoles"}), 1, 2), few, Stage(EVERYTHING, 20, 3, gain=0.06))
