@@ -47,7 +47,11 @@ class SlotsSettings(Settings):
 class Slots(System):
     """Its outputs are the classes' scores: each is the sum of the powers read in its slots.
 
-    A sample costs one surface write and one reading for each slot.
+    A sample costs one surface write and one reading for each slot. Only power is read, so a meter
+    will do. The arguments are those of `hil.System`.
+
+    Raises:
+        InputError: The board's cells are tied, a port does not exist, or the task has no classes.
     """
 
     Settings = SlotsSettings
@@ -134,10 +138,10 @@ class Slots(System):
             self.expansion.renew(partial(self._fields, twin), patterns)
         terms = self.expansion.terms(self.tables.entries(self._hardness).response)
         fields = self.expansion.constant + self.pixels.summed(terms, passed)
-        further = self.expansion.random_power(self.tables.table) * 10 ** (
-            self.settings.noise_db / 10
-        )
-        noise_power = self._twin_noise(twin, fields.device) + further
+        share = 10 ** (self.settings.noise_db / 10)
+        noise_power = share * self.expansion.random_power(self.tables.table)
+        noise_power = noise_power + self._twin_noise(twin, fields.device)
+        # I and Q each take half of it.
         return noisy(fields, noise_power / 2, twin.generator).square().sum(2)
 
     def _patterns(self, passed: Tensor) -> SurfaceState:
