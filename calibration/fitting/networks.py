@@ -85,6 +85,9 @@ class NetworkFits:
         """Take the last stage a little further, on `data`."""
         assert posterior.stage
         stage = replace(posterior.stage, steps=2, gain=posterior.stage.gain / 2)
+        if not stage.orders:
+            # These steps are cheap, and the size of an effect that is absent needs several to fade.
+            stage = replace(stage, steps=6, gain=0.002)
         with progress("Finishing the fit", stage.steps) as tick:
             posterior.descend(data, None, stage, tick)
 
