@@ -61,7 +61,7 @@ class Operators:
         fields.links["out"] = (leaving, wave / math.sqrt(self.route.spec.cells))
         # A slope that is a little off leads to nearly the same optimum. Stacks save by that.
         orders = min(self.orders, 1) if self._hops else self.orders
-        wave, slopes = through(wave, self._out.mT), []
+        wave, slopes = through(wave, self._out.mT), list[Tensor]()
         for layer, load in reversed(list(enumerate(fields.loads))):
             fields.heard.insert(0, self._echoed(wave, load, layer, orders, back=True))
             wave = load * fields.heard[0]

@@ -131,7 +131,8 @@ class Jacobian:
             elif key[1] == "taps":
                 part = self._by_taps(key[0], fields)
             else:
-                part = sum(self._by_entries(key, fields, slope) for slope in self._slopes[key])
+                first, *others = (self._by_entries(key, fields, s) for s in self._slopes[key])
+                part = sum(others, first)
             parts.append(part.reshape(*part.shape[:4], like.numel()))
         return (torch.cat(parts) * self.model.scale[..., None]).unflatten(-1, like.shape)
 

@@ -85,6 +85,6 @@ def recipes(layout: Layout, values: int, groups: int) -> dict[str, Recipe]:
     if largest <= MAX_CELLS["dense"] and values >= groups**2 / 2:
         # A dense matrix's diagonal already stands for a two-state cell's own error.
         free = LINKS | COUPLING | (CELLS | SHARED if table else frozenset())
-        stages = (Stage(free, 3, 3, gain=0.3), Stage(free, 15, 8, gain=0.05))
-        found["dense coupling"] = Recipe("dense", (Stage(free, 2, 2, gain=0.3),), stages)
+        longer = (Stage(free, 3, 3, gain=0.3), Stage(free, 15, 8, gain=0.05))
+        found["dense coupling"] = Recipe("dense", (Stage(free, 2, 2, gain=0.3),), longer)
     return found
