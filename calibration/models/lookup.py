@@ -7,6 +7,7 @@ from torch import Tensor
 
 from hil.calibration.models.base import Model
 from hil.calibration.models.network import Network
+from hil.calibration.propagation import convolution
 from hil.calibration.states import SurfaceState
 
 
@@ -32,13 +33,14 @@ class LookupPass:
         (route,) = model.routes.values()
         layers = range(route.spec.layers)
         self.model, self._table = model, route.table
-        self._loads = (
-            (1 + route.gain_error) * route.table[:, None, None] + route.offset + route.state_error
-        )
+        self._loads = route.loads_by_code()
         centred = (self._table - self._table.mean())[:, None, None]
         self._slope = (centred.conj() * self._loads).sum(0) / centred.abs().square().sum()
         self._coupling = [route.coupling(k) for k in layers if route.coupling and route.orders]
-        self._hops = [route._hop(k) for k in layers[:-1]]
+        self._hops = [
+            convolution(route.hop_kernel(*e))
+            for e in zip(route.gap_error, route.shift, strict=True)
+        ]
         scale = model.scale[..., port]
         self._into = route.into[:, port, None]
         self._out = route.out * scale[:, None] / math.sqrt(route.spec.cells)
