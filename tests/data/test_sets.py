@@ -63,6 +63,7 @@ def test_unpacked_files(tmp_path):
         (gzip.compress(b"\0\0\x08\x02" + b"\xff" * 8), "larger than the limit"),
         (gzip.compress(encoded(IMAGES[:3])), "3 images have 4 labels"),
     ],
+    ids=lambda value: value if isinstance(value, str) else "file",  # gzip holds the time
 )
 def test_damaged_files_are_refused(root, content, message):
     (root / "mnist" / f"{idx.FILES[0]}.gz").write_bytes(content)
