@@ -11,6 +11,14 @@ from hil.drivers.radios.chips import MIN_TX_GAIN_DB
 from hil.drivers.retries import RETRIES, Retries
 
 
+def require_a_use(tx: int, rx: int, tx_gain_db: float | None) -> None:
+    """Refuse a radio with no channel, and a transmitter whose power nobody chose."""
+    if tx and tx_gain_db is None:
+        raise InputError("tx_gain_db is required, unless tx = 0: it has no default")
+    if not (tx or rx):
+        raise InputError("tx and rx cannot both be 0")
+
+
 class PlutoSettings(Settings):
     """The keys of a radio. One that only sends has `rx` 0, and one that only listens `tx` 0."""
 
@@ -35,10 +43,7 @@ class PlutoSettings(Settings):
 
     @model_validator(mode="after")
     def _has_a_use(self) -> Self:
-        if self.tx and self.tx_gain_db is None:
-            raise InputError("tx_gain_db is required, unless tx = 0: it has no default")
-        if not (self.tx or self.rx):
-            raise InputError("tx and rx cannot both be 0")
+        require_a_use(self.tx, self.rx, self.tx_gain_db)
         return self
 
 

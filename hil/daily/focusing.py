@@ -185,7 +185,9 @@ def _checked_best(search: Search, reader: _Reader, repeats: int) -> tuple[Codes,
 
 
 def _note_result(run: Run, bench: Bench, reader: _Reader, best: Codes, power: float) -> None:
-    first = min(_START_READINGS, 1 + run.details["focus"]["checks_from"] // 8)
+    searched = run.details["focus"]["checks_from"]
+    # A board's own patterns are not random, and the first of them may well be the best.
+    first = max(searched, 1) if fixed_patterns(bench) else min(_START_READINGS, 1 + searched // 8)
     start_db = decibels(np.mean(10 ** (np.array(reader.levels_db[:first]) / 10)))
     power_db, unit = decibels(power), run["unit"]
     gain_db = power_db - start_db

@@ -96,6 +96,12 @@ def test_a_board_with_fixed_patterns_is_shown_no_others():
     assert (taken.codes["ris"] == beams[[0, 1, 2, 1]]).all()
 
 
+def test_a_first_fixed_pattern_that_is_the_best_raises_no_alarm():
+    bench = hil.Bench(lab())
+    bench.surfaces["ris"].fixed_patterns = hil.make_codebook(lab(), [0, 40, -40]).codes
+    assert hil.focus(bench)["notes"] == []
+
+
 def test_a_silent_transmitter_is_pointed_out():
     run = hil.focus("sim-meter", 40, overrides={"sources.generator.power_dbm": -150})
     assert "Check that the transmitter is on" in run["notes"][0]

@@ -7,6 +7,7 @@ from pydantic import Field, field_validator, model_validator
 
 from hil.common.errors import InputError
 from hil.common.settings import Settings
+from hil.drivers.radios.keys import require_a_use
 from hil.drivers.retries import RETRIES, Retries
 
 _USB_TYPES = ("b200", "b100")
@@ -73,10 +74,7 @@ class UsrpSettings(Settings):
 
     @model_validator(mode="after")
     def _has_a_use(self) -> Self:
-        if self.tx and self.tx_gain_db is None:
-            raise InputError("tx_gain_db is required, unless tx = 0: it has no default")
-        if not (self.tx or self.rx):
-            raise InputError("tx and rx cannot both be 0")
+        require_a_use(self.tx, self.rx, self.tx_gain_db)
         for side in ("tx", "rx"):
             if getattr(self, f"{side}_antenna") is not None and not getattr(self, side):
                 raise InputError(f"{side}_antenna has no effect with {side} = 0")
