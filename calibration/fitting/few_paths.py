@@ -38,6 +38,7 @@ class FewPaths:
         self.model = Affine(layout).requires_grad_(False).to(device)
         self._aperture, self._has_phase = Aperture(spec, layout.wavelength_m), has_phase
         self._rng, self._nominal = stream(seed, FEW_PATHS), nominal_waves(layout)
+        self._level = 0.0  # of the first data, in which unit the posteriors stay
         self._tone_axes: dict[tuple[int, ...], np.ndarray] = {}
         self._posteriors: dict[tuple[int, ...], PathPosterior] = {}
 
@@ -45,19 +46,20 @@ class FewPaths:
         """Whether `data` show a path. A later call, with more rows, starts from this one's fit."""
         codes = data.states[self._name].codes
         assert codes is not None
-        flat, level = codes.flatten(1).cpu().numpy(), float(data.level())
+        level = self._level = self._level or float(data.level())
+        flat = codes.flatten(1).cpu().numpy()
         response = data.response.cpu().numpy().astype(complex) / level
         response = response if self._has_phase else np.abs(response)
         terms = np.zeros((1 + self._aperture.cells, *response.shape[1:]), complex)
         with one_blas_thread():
-            for pair in np.ndindex(response.shape[2:]):
-                tones = response[:, :, *pair]
+            for rx, tx in np.ndindex(response.shape[2:]):
+                pair, tones = (rx, tx), response[:, :, rx, tx]
                 axes = self._tone_axes.setdefault(pair, self._principal_axes(tones))
-                terms[0, :, *pair] = tones.mean(0) * self._has_phase
+                terms[0, :, rx, tx] = tones.mean(0) * self._has_phase
                 for number, axis in enumerate(axes):
                     readings = (tones - tones.mean(0) * self._has_phase) @ axis.conj()
                     if (found := self._weights((*pair, number), flat, readings)) is not None:
-                        terms[:, :, *pair] += np.outer(found, axis)
+                        terms[:, :, rx, tx] += np.outer(found, axis)
                     elif number == 0:
                         return False
         weights = terms[1:] / self._aperture.table_rms

@@ -67,11 +67,15 @@ class PathPosterior:
         self.drawn_statics = np.full(_CHAINS, self.static)
         self._power = abs(start.gain) ** 2 + start.rest**2
         self._left_out = Expected.of(np.zeros((1, 0)))
+        self._readings = np.zeros(0)
         self._echoes = np.zeros((len(_ECHOES), _CHAINS, aperture.cells), complex)
         self._shares = np.array([start.rest**2 / self._power / 2, *_NOISES])
 
     def update(self, values: np.ndarray, readings: np.ndarray, sweeps: int = 1) -> None:
         """Move the chains on, given all readings `[n]` and their cells' values `[n, cells]`."""
+        if not np.array_equal(readings[: len(self._readings)], self._readings):
+            self._left_out = Expected.of(np.zeros((1, 0)))  # it was of other rows
+        self._readings = readings
         gram, means = values @ values.conj().T, []
         for _ in range(sweeps):
             self._sweep(self._rows(values, readings), values, gram)

@@ -87,7 +87,7 @@ class StrongestPath:
     def best(self, found: bool = True) -> Path:
         """The likeliest path. If it is not `found`, it gets no gain."""
         static, wave = np.unravel_index(self._log_posterior().argmax(), self._log_prior.shape)
-        phases_rad, ratio = self._waves.phases(wave), self._statics[static]
+        phases_rad, ratio = self._waves.phases(np.array(wave)), self._statics[static]
         sums, readings = np.array(self._values) @ np.exp(1j * phases_rad), np.array(self._readings)
         moved = sums if self._has_phase else np.abs(sums + ratio) - abs(ratio)
         slope = readings.std() / (moved.std() or 1.0) or 1.0

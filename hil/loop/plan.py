@@ -23,6 +23,7 @@ from hil.sounding.instrument import require_instrument
 from hil.training.capabilities import (
     BuildsVariants,
     ChecksChannel,
+    Inherits,
     MakesTask,
     Pretrained,
     RealisedOnTwin,
@@ -71,8 +72,12 @@ class Plan:
         *,
         training_only: bool = False,
         trained: bool = False,
+        start_pending: bool = False,
     ) -> "Plan":
-        """Check every setting and file, and load the data."""
+        """Check every setting and file, and load the data.
+
+        With `start_pending`, a study has yet to make the run that this one starts from.
+        """
         twin = None if twin_folder is None else load_twin(twin_folder, checked_device(device))
         if twin:
             twin.require_one_position()
@@ -128,7 +133,8 @@ class Plan:
         plan.require_trainable_on(twin)
         if not trained:
             plan.warm_start(system)
-            refuse_idle_model_keys(system, on_a_bench=bool(document or twin))
+            if not (start_pending and isinstance(system, Inherits)):  # its keys may act on that run
+                refuse_idle_model_keys(system, on_a_bench=bool(document or twin))
         return plan
 
     @cached_property

@@ -117,6 +117,7 @@ class _Maker:
             self._data_dir,
             "cpu",  # the device may exist only on the workers
             twin,
+            start_pending=start is not None,
         )
         self.in_vain |= plan.in_vain
         self.acting |= overrides.keys() - plan.in_vain.keys()

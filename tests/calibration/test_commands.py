@@ -39,7 +39,9 @@ def test_a_log_of_noise_scores_0_db_and_fails_with_its_measurements_kept(tmp_pat
     run = hil.Run.open(tmp_path)
     assert (run.record["status"], run["twin"]["usable"]) == ("failed", False)
     assert 0 < run["twin"]["nmse_db"] < 2  # what a fit takes from noise only adds error
-    assert run["twin"]["candidates"]["affine"] == pytest.approx(0, abs=1)
+    tried = run["twin"]["candidates"]  # on 20 validation patterns, whose spread is theirs alone
+    assert tried["affine"] == pytest.approx(tried["mean"], abs=0.5)
+    assert tried["mean"] == pytest.approx(0, abs=2)
     assert len(calibration.Measurements.load(tmp_path / "measurements.h5")) == 200
     assert "does not beat the mean" in run.report.read_text(encoding="utf-8")
 

@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+import torch
 from scipy import special
 
 import hil
-from hil.calibration.fitting.data import Part, parts
+from hil.calibration.fitting.data import Data, Part, parts
+from hil.calibration.fitting.few_paths import FewPaths
 from hil.calibration.paths.magnitudes import Expected, equations
 from hil.calibration.paths.search import PathSearch
 from hil.calibration.paths.waves import Aperture, Waves
@@ -113,6 +115,7 @@ def test_a_small_budget_on_a_meter_gives_a_twin_that_knows_the_beam(tmp_path):
         )
         assert (twin.usable, sounding.measurements.patterns) == (True, 100)
         assert bench.writes <= 125
+        assert twin.scores.nmse_db < -8
         power = np.abs(sounding.measurements.response.ravel()) ** 2
         best = sounding.measurements.codes["ris"][power.argmax()]
         assert power.max() > 10 * np.median(power[:8])
@@ -133,3 +136,19 @@ def test_only_training_readings_steer_and_a_resumed_run_keeps_its_patterns():
         chosen.append(codes["ris"][:31])
     assert (chosen[0] == chosen[1]).all()
     assert {row.tobytes() for row in chosen[0][:30]} == {r.tobytes() for r in taken.codes["ris"]}
+
+
+def test_a_refit_to_rows_in_another_order_keeps_the_fit():
+    layout = unplaced()
+    weights, search, codes = two_paths(layout), PathSearch(layout, 70, False, seed=0), []
+    for _ in range(70):
+        codes.append(search.informative_pattern()["ris"])
+        field = (1 - 2.0 * codes[-1].ravel()) @ weights
+        search.record({"ris": codes[-1]}, np.full((1, 1, 1), abs(field)))
+    response = np.abs((1 - 2.0 * np.reshape(codes, (70, -1))) @ weights).reshape(-1, 1, 1, 1)
+    log = hil.calibration.Measurements(layout, np.array(codes), response, "power")
+    paths = FewPaths(layout, False, 0, torch.device("cpu"))
+    for rows in (np.arange(60), np.arange(60)[::-1]):
+        assert paths.fit(Data.of(log.rows(rows), "cpu"))
+        predicted = np.abs(paths.model.predict(log.rows(slice(60, None)).codes))
+        assert predicted == pytest.approx(response[60:], abs=0.1 * response.max())
