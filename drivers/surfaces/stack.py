@@ -58,8 +58,8 @@ class BoardStack:
             place = f"boards.{index}"
             if table in tables[:index]:
                 raise InputError(f"{place} repeats an earlier board; give each its own address")
-            for key in table.keys() & _PLACEMENT:
-                raise InputError(f"{place}: {key} belongs to the stack, not to a board")
+            if keys := sorted(table.keys() & _PLACEMENT):
+                raise InputError(f"{place}: {keys[0]} belongs to the stack, not to a board")
             if str(table.get("driver")).lower() == registry.SIMULATED:
                 raise InputError(f'{place}: simulate a stack with driver = "sim" and layers')
             board = registry.build("surface", f"{name}[{index}]", table, context, "stack", place)

@@ -192,6 +192,10 @@ class Bench:
         """Bench time spent open. A simulated bench reports what a real one would have taken."""
         return self._spent_s + (self.clock.now_s() - self._opened_s if self._exit else 0.0)
 
+    def record(self) -> dict[str, Any]:
+        """What a run's record keeps of this bench: its file's name, folder and settings."""
+        return {"name": self.name, "folder": str(self.document.folder), "settings": self.resolved()}
+
     def resolved(self) -> dict[str, Any]:
         """The bench file with every default filled in, as JSON values."""
 

@@ -16,8 +16,7 @@ from hil.sounding.levels import Levels
 
 def bench_record(bench: Bench) -> dict[str, Any]:
     """The bench's part of a run's record."""
-    file = {"name": bench.name, "folder": str(bench.document.folder), "settings": bench.resolved()}
-    return {"bench": file, "surfaces": surface_facts(bench.layout)}
+    return {"bench": bench.record(), "surfaces": surface_facts(bench.layout)}
 
 
 def note_bench(run: Run, bench: Bench, levels: Levels) -> None:

@@ -43,11 +43,6 @@ def checked_device(name: str) -> str:
     return name
 
 
-def bench_settings(bench: Bench) -> dict[str, Any]:
-    """A bench's file with its defaults filled in, for a run's record."""
-    return {"name": bench.name, "folder": str(bench.document.folder), "settings": bench.resolved()}
-
-
 @dataclass(frozen=True)
 class Plan:
     """An experiment with its data and its air: a bench, a fading model, or just a twin."""
@@ -203,7 +198,7 @@ class Plan:
         }
         if self.channels:
             record["channels_file"] = self.channels.record()
-        return record | ({"bench": bench_settings(Bench(self.bench))} if self.bench else {})
+        return record | ({"bench": Bench(self.bench).record()} if self.bench else {})
 
 
 def _bench_layout(bench: Bench, experiment: Experiment) -> Layout:

@@ -22,7 +22,7 @@ from hil.common.stored import CHANNELS_FILE, MEASUREMENTS_FILE
 from hil.loop.calibrating import calibrate_into, keep_twin, note_bench_use
 from hil.loop.experiment import ExperimentFile, split_overrides
 from hil.loop.idle import asked_in_vain, refuse
-from hil.loop.plan import bench_settings, checked_device
+from hil.loop.plan import checked_device
 from hil.loop.recording import Folder, origin, reported
 from hil.loop.repeating import with_later_keys
 from hil.runs.folder import Run, check_free
@@ -80,7 +80,7 @@ def calibrate(
     record = {
         "seed": seed,
         "device": checked_device(device),
-        "bench": bench_settings(rig),
+        "bench": rig.record(),
         "calibration": settings.model_dump(mode="json"),
     }
     updated = partial(with_later_keys, bench=rig.document)
@@ -184,7 +184,7 @@ def record_channels(
         raise InputError(f"{rig.name} has a meter, which reads no phase; a cascade needs phase")
     design = channels.probes_for(rig.layout, count, probes)
     asked = {"count": count, "every_s": every_s, "probes": design.probes}
-    record = {"seed": seed, "bench": bench_settings(rig), "channels": asked}
+    record = {"seed": seed, "bench": rig.record(), "channels": asked}
     with Run.recording(out, "channels", rig.name, record) as result:
         with rig:
             result.metrics["provenance"] = rig.provenance

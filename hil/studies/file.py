@@ -277,8 +277,8 @@ def _check_axes(
         if axis in COLUMNS or "." in axis:
             raise InputError(f"cases.{axis}: choose a name with no dot that no other column has")
     for plot in plots:
-        for axis in {plot.x.lower(), *plot.per} - axes.keys():
-            raise InputError(f"plots: {unknown('axis', axis, axes)}")
+        if missing := {plot.x.lower(), *plot.per} - axes.keys():
+            raise InputError(f"plots: {unknown('axis', min(missing), axes)}")
         if math.prod(len(axes[axis]) for axis in set(plot.per)) > MAX_PANELS:
             raise InputError(f"plots: per = {plot.per} makes more than {MAX_PANELS} plots")
 
@@ -293,8 +293,10 @@ def _point(
 ) -> Point:
     changes = fixed | _anchored(varied, document.folder)
     ignored = {key for case in cases.values() for key in case.ignores}
-    for key in ignored - changes.keys():
-        raise InputError(f"a case ignores {key}, which neither the grid nor the settings hold")
+    if absent := sorted(ignored - changes.keys()):
+        raise InputError(
+            f"a case ignores {absent[0]}, which neither the grid nor the settings hold"
+        )
     changes = {key: value for key, value in changes.items() if key not in ignored}
     setters = dict.fromkeys(asked, "--set") | dict.fromkeys(varied, "the grid")
     setters = {key: setter for key, setter in setters.items() if key not in ignored}
