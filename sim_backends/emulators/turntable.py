@@ -17,6 +17,7 @@ from hil.sim_backends.positioner import SimPositioner
 
 _USUAL_COMMANDS = {"move": "MOVE {deg}", "done": "DONE", "position_query": "POS?"}
 _QUICK_DEG_PER_S = 3600.0
+_BOOT_S = 0.15  # after a reboot fault; an Arduino takes ten times as long
 
 
 class TurntableEmulatorSettings(TurntableCommands, FaultySettings):
@@ -56,7 +57,7 @@ class TurntableEmulator:
         self._speed = settings.true_deg_per_s or settings.speed_deg_per_s or _QUICK_DEG_PER_S
         # The shaft's angles are from the home switch. The count is from where it last booted.
         self._from_deg = self._to_deg = settings.zero_deg
-        self._booted_at_deg = self._began_s = 0.0
+        self._booted_at_deg = self._began_s = self._deaf_until_s = 0.0
         self._motor: threading.Timer | None = None
         self._cable: threading.Thread | None = None
         self._heard = ""
@@ -101,12 +102,13 @@ class TurntableEmulator:
             text = self._heard + data.decode("latin-1")
             *commands, self._heard = text.split(self.settings.terminator)
             for command in commands:
-                if self.faults.away:
+                if self.faults.away or time.monotonic() < self._deaf_until_s:
                     return
                 reply, fault = self._ended(self._answer(command)), self.faults.draw(command)
                 if fault == "reboot":
                     self.line.send(reply)
                     self.reset()
+                    self._deaf_until_s = time.monotonic() + _BOOT_S
                     return
                 self.faults.deliver(fault, reply, self.line.send)
                 if fault in CUTS:

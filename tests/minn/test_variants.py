@@ -95,7 +95,8 @@ def test_values_are_learned_and_scored_in_their_own_units(tmp_path):
         ({"model.aware": "both", "model.knowledge_probes": 10**6}, "pass the limit"),
         ({"data.targets": "values"}, "digits has classes"),
         ({"data.targets": "inputs", "model.baselines": ["infer_then_transmit"]}, "classifies"),
-        ({"data.targets": "inputs", "experiment.system": "focus"}, "no use for data.targets"),
+        ({"data.targets": "inputs", "experiment.system": "aircnn", "model": {}}, "no use for data"),
+        ({"data.targets": "inputs", "experiment.system": "focus", "model": {}}, "have no effect"),
     ],
 )
 def test_settings_that_cannot_work_are_refused_first(overrides, message, tmp_path):
