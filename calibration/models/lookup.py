@@ -29,7 +29,8 @@ class LookupPass:
         return type(model) is Network and len(model.routes) == 1
 
     @torch.no_grad()
-    def __init__(self, model: Network, port: int) -> None:
+    def __init__(self, model: Model, port: int) -> None:
+        assert isinstance(model, Network)
         (route,) = model.routes.values()
         layers = range(route.spec.layers)
         self.model, self._table = model, route.table

@@ -45,7 +45,8 @@ def test_the_bench_classifies_as_the_twin_forecasts(modulation, folder, tmp_path
     assert accuracy["over_the_air"] > max(0.75, accuracy["uncalibrated"])
     assert accuracy["over_the_air"] == pytest.approx(accuracy["on_the_twin"], abs=0.1)
     assert result["bench"]["surface_writes"] > 200
-    assert 20 < result["received_snr_db"] < 60
+    # A sounding averages 16 pilots, which is 12 dB.
+    assert result["received_snr_db"] == pytest.approx(result["thermal_snr_db"] + 12, abs=4)
     assert result["detector_imbalance_db"] < 0.3
 
 

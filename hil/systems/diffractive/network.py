@@ -163,7 +163,9 @@ class Diffractive(System):
         """
         if isinstance(self.layers, Tables):
             shades = torch.cat([s.flatten(1) for s in self.layers.shades(inputs).values()], 1)
-            return torch.cat([shades == s for s in range(1, self.layers.count)], 1).cfloat()
+            return torch.cat([shades == s for s in range(1, self.layers.count)], 1).to(
+                torch.complex64
+            )
         pictures = self.picture(inputs)
         written, blank = (self.layers.shades(p).response for p in (pictures, 0 * pictures[:1]))
         return (written - blank).flatten(1)
