@@ -5,7 +5,14 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from hil.calibration.activation import ActivationSettings
 from hil.calibration.fading.geometry import Geometry, Scatter, require_in_front
@@ -43,6 +50,7 @@ class FadingSettings(Settings):
     rx_range_m: tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat] | None = None
     line_of_sight: Sight = "spherical"  # between two surfaces in series
     fresh: bool = True  # a new fade for each block, or one for the whole run
+    seed: NonNegativeInt | None = None  # of the scatterers and a fixed fade; else the experiment's
     continuous: bool = False  # cells take any phase, whatever their bits
     activation: ActivationSettings | None = None  # of the cells between a stack's layers
     channels_file: PathText | None = None
@@ -64,6 +72,10 @@ class FadingSettings(Settings):
                 self.antennas.waveguides and (self.channels_file or self._changed(*_OF_RECEIVERS)),
                 "waveguides are closed and fixed to the surface, so they go with none of "
                 f"channels_file, {', '.join(_OF_RECEIVERS)}",
+            ),
+            (
+                self.seed is not None and self.fresh and not self.scatterers,
+                "seed is for a room that stays: give scatterers, or set fresh = false",
             ),
             (
                 self.rx_range_m and not (self.fresh or self.scatterers),
@@ -139,6 +151,7 @@ class FadingSettings(Settings):
         self, layout: Layout, seed: int, testing: bool = False, folder: Path = Path()
     ) -> LinkModel | PairModel:
         """The model of this table. `seed` places its scatterers, and picks a fixed fade."""
+        seed = seed if self.seed is None else self.seed
         if layout.is_pair:
             return PairModel(layout, self.ricean_k_db, self.fresh, seed, self.line_of_sight)
         generator = torch.Generator().manual_seed(derive(seed, "fade"))

@@ -41,6 +41,17 @@ def test_unnormalised_cells_each_add_the_transmit_snr():
     assert decibels(response) == pytest.approx(10 * np.log10(9), abs=0.2)
 
 
+def test_a_seed_of_its_own_keeps_the_room_over_the_experiments_seeds():
+    def room(training_seed, **own):
+        overrides = fading(scatterers=2, fresh=False, **own) | {"experiment.seed": training_seed}
+        return links(overrides, 1).into[0]
+
+    assert room(1, seed=2).equal(room(2))
+    assert not room(1).equal(room(2))
+    with pytest.raises(InputError, match="a room that stays"):
+        links(fading(seed=2))
+
+
 def test_a_saleh_valenzuela_link_has_the_rank_of_its_scatterers_and_can_hold_still():
     room = fading(scatterers=2, ricean_k_db=-100, fresh=False)
     drawn = links(room)
