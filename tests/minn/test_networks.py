@@ -13,6 +13,7 @@ from hil.common.errors import InputError
 from hil.data.sets import Split
 from hil.loop.plan import Plan
 from hil.systems.networks import NetworkSettings, encoder
+from hil.training.weights import load_weights
 from tests.small import SMALL_BENCH
 from tests.studies.rig import ON_A_BENCH, TINY, write_study
 
@@ -132,7 +133,7 @@ def test_inference_refuses_data_that_has_changed(lab):
 
 def test_the_weights_of_another_network_are_refused():
     with pytest.raises(InputError, match="another network"):
-        system().load_state_dict(system(encoder_widths=[3]).state_dict())
+        load_weights(system(), system(encoder_widths=[3]).state_dict())
 
 
 def test_a_module_that_is_returned_twice_is_not_shared(monkeypatch):
