@@ -89,8 +89,8 @@ def tables(study: Study) -> dict[str, list[list[str]]]:
     failed = [columns, *([shown(row[key]) for key in columns] for row in study.failed)]
     starts = [["start", "run", "figures"]]
     for name, start in study.starts.items():
-        own = [f for f in start if f.partition(".")[0] in study.metrics]
-        listed = (f"{f} {_with_interval(Mean({}, f, 1, start[f], None))}" for f in own)
+        figures = [f for f in start if f.partition(".")[0] in study.metrics]
+        listed = (f"{f} {_with_interval(Mean({}, f, 1, start[f], None))}" for f in figures)
         starts.append([name, start["run"], ", ".join(listed)])
     found = {
         "Means over seeds, with 95% intervals": rows,
