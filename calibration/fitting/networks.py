@@ -10,7 +10,14 @@ from hil.calibration.fitting import starts
 from hil.calibration.fitting.coverage import is_flat
 from hil.calibration.fitting.data import Data
 from hil.calibration.fitting.descent import Posterior, Stage
-from hil.calibration.fitting.recipes import COUPLING, LINKS, OPENING, ROUGH_LINKS, Recipe
+from hil.calibration.fitting.recipes import (
+    COUPLING,
+    LINKS,
+    LONG_OPENING,
+    OPENING,
+    ROUGH_LINKS,
+    Recipe,
+)
 from hil.calibration.fitting.split import Split
 from hil.calibration.models import Affine, Network
 from hil.common.layout import Layout
@@ -42,7 +49,8 @@ class NetworkFits:
         else:
             starts.start_from_affine(model, affine, self.train, self.generator)
         if recipe.coupling == "none":
-            self.descend(Posterior(model, self.generator), [OPENING], "Finding the links")
+            opening = OPENING if flat or self.train.phase == "known" else LONG_OPENING
+            self.descend(Posterior(model, self.generator), [opening], "Finding the links")
             starts.normalise_tables(model)
         if recipe.coupling == "offset" and flat:
             spare = uncoupled.spare if uncoupled else None

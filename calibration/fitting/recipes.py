@@ -1,6 +1,6 @@
 """The candidate models, and the stages of descent that fit each."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 from pydantic import BeforeValidator
@@ -41,6 +41,8 @@ EVERYTHING = LINKS | ROUGH_LINKS | SHARED | CELLS | COUPLING
 
 # With every term free from the start, the cells would soak up what the links have yet to find.
 OPENING = Stage(LINKS | SHARED, 20, gain=0.22, patient=True, iterations=6)
+# Without phases a stack starts from its line of sight alone, far out on the plateau.
+LONG_OPENING = replace(OPENING, steps=80)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from hil import calibration
 from hil.calibration.fitting.data import Part, parts
 from hil.calibration.fitting.scoring import nmse_db
 from hil.common.seeds import complex_normal
-from hil.sounding.campaign import CalibrationSettings
+from hil.sounding.campaign import CalibrationSettings, sound_to_floor
 from tests.calibration.truths import Multiport, error_db, fresh, layout, sounded, spec
 
 
@@ -134,6 +134,18 @@ def test_a_stack_with_its_gaps_and_stuck_cells():
     assert twin.scores.geometry["sim"]["gaps_m"] == pytest.approx(true_gaps_m, abs=1e-3)
     stuck = np.argwhere(truth.stuck.reshape(3, 6, 6)).tolist()
     assert [list(cell) for cell in twin.scores.stuck_cells["sim"]] == stuck
+
+
+def test_a_stack_is_found_from_power_alone_and_a_weak_line_of_sight():
+    """The line of sight has a fifth of the power, so the fit starts far out on the plateau."""
+    changes = {"surfaces.sim.rows": 6, "surfaces.sim.cols": 6, "link.tones": 1}
+    changes |= {"radios.sdr.tx_gain_db": -5, "simulation.seed": 1}
+    with hil.Bench("sim-stack", changes, opening="test") as bench:
+        sounding = sound_to_floor(bench, CalibrationSettings(probes=400), 0, surveys=False)
+    probes = sounding.measurements
+    twin = fit(replace(probes, response=np.abs(probes.response), phase="power"), "uncoupled")
+    assert twin.usable
+    assert twin.scores.nmse_db < -6  # coupling, which this model lacks, leaves about -8 dB
 
 
 def test_a_dead_middle_tone_does_not_choose_the_model():
