@@ -8,6 +8,7 @@ from torch import Tensor
 from hil.calibration.models.network import Route
 
 _SEED = 0.3  # of the faintest mode that probes can show; a mode at zero could never grow again
+_LEAST_LINK = 0.01  # in norm over cells; a link that explains nothing would fade to zero
 
 
 def sort_modes(first: Route, second: Route, noise: float) -> Tensor:
@@ -19,7 +20,8 @@ def sort_modes(first: Route, second: Route, noise: float) -> Tensor:
     left, right = torch.linalg.qr(first.out), torch.linalg.qr(second.into.mT)
     turn_left, singular, turn_right = torch.linalg.svd(left.R @ right.R.mT)
     cells = (first.spec.cells + second.spec.cells) / 2
-    faint = singular.norm(dim=1, keepdim=True) * math.sqrt(cells * noise) / 3
+    whole = singular.norm(dim=1, keepdim=True).clamp_min(_LEAST_LINK * cells)
+    faint = whole * math.sqrt(cells * noise) / 3
     root = singular.maximum(_SEED * faint).sqrt()
     first.out.copy_(left.Q @ turn_left * root[:, None])
     second.into.copy_(root[..., None] * turn_right @ right.Q.mT)

@@ -10,6 +10,7 @@ from hil.calibration.fitting.data import Data
 from hil.calibration.fitting.jacobian import Jacobian
 from hil.calibration.fitting.least_squares import Factored, conjugate_gradients
 from hil.calibration.fitting.priors import terms
+from hil.calibration.fitting.series import sort_modes
 from hil.calibration.models import Network
 from hil.common.seeds import complex_normal
 from hil.sounding.campaign import CalibrationSettings
@@ -104,6 +105,14 @@ def test_one_antenna_pair_in_a_room_with_no_line_of_sight():
     twin = calibration.fit(sounded(truth, 500), curve=())
     assert twin.scores.candidates["affine"] > -17
     assert error_db(twin, truth) < -35
+
+
+def test_a_link_in_series_that_has_faded_to_nothing_keeps_a_prior():
+    """A step is in units of the prior's spread, so a spread of zero would ruin the fit."""
+    near, far = Network(in_series()).requires_grad_(False).routes.values()
+    assert not near.out.any()
+    assert (sort_modes(near, far, 1e-4) > 0).all()
+    assert (near.out @ far.into).norm() > 0
 
 
 def test_cells_without_errors_cost_no_accuracy():
