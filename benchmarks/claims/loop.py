@@ -143,6 +143,27 @@ def focus(scratch: Path) -> Iterator[Row]:
         }
 
 
+def sis_paper_size(scratch: Path) -> Iterator[Row]:
+    """Two 22x22x3 stacks in series on one tone, 1 m apart and 0.2 m from their antennas."""
+    overrides: dict[str, Any] = {
+        f"surfaces.{name}.{key}": value
+        for name in ("near", "far")
+        for key, value in (("layers", 3), ("rows", 22), ("cols", 22))
+    }
+    overrides |= {
+        "surfaces.far.position_m": [1.22, 0, 0],
+        "antennas.rx_m": [[1.64, y, z] for z in (-0.05, 0.05) for y in (-0.05, 0.05)],
+        "link.tones": 1,
+    }
+    started_s = time.process_time()
+    run = hil.run("sis-bench", overrides=overrides, out=scratch / "run")
+    yield {
+        "cpu_s": time.process_time() - started_s,
+        "nmse_db": run["twin"]["nmse_db"],
+        "errors": run["errors"],
+    }
+
+
 def kills(scratch: Path) -> Iterator[Row]:
     """SIGKILL at 20 random moments of a small run, each resumed and compared with a whole one."""
     files = Path(__file__).parents[2] / "tests" / "files"
@@ -175,5 +196,6 @@ CLAIMS: dict[str, Claim] = {
     "low-power-and-drift": low_power_and_drift,
     "trainers": trainers,
     "focus": focus,
+    "sis-paper-size": sis_paper_size,
     "kills": kills,
 }
