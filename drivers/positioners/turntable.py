@@ -113,6 +113,8 @@ class Turntable:
             self._connect()
         from_deg = self._start_deg()
         if settings.home and (self._failed or from_deg is None):
+            if settings.position_query and self._failed:
+                self._reported_deg()  # a controller that is still booting would miss the command
             self._travel(settings.home, None, 0.0)
             from_deg = 0.0
         command = templates.move.text(target_deg)
@@ -166,7 +168,8 @@ class Turntable:
                 self._expect(settings.reply, settings.timeout_s)
                 self._expect(settings.done, settings.move_timeout_s)
         except _WrongReply:
-            if not settings.position_query:  # which can still show that the table arrived
+            # A position can show that the table arrived, but a restart also leaves it at 0.
+            if not settings.position_query or command == settings.home:
                 raise
         if settings.speed_deg_per_s:
             ends_deg = map(settings.to_controller_deg, (settings.min_deg, settings.max_deg))
