@@ -1,7 +1,7 @@
 """The one descent loop, and the ways of getting its gradient."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 import torch
 from torch import Tensor, nn
@@ -47,11 +47,13 @@ def descend(
     saved: Descent | None = None,
     on_progress: Callable[[float], None] = lambda done: None,
     plateau: Plateau | None = None,
+    shares: Mapping[Tensor, float] | None = None,
 ) -> list[float]:
     """Take `steps` of Adam on whatever gets a gradient, and return the loss curve.
 
     Nothing in a step copies to the host. Between epochs, the progress is offered to `saved`.
     A `plateau` sets the fraction done, and may end the training before `steps`.
+    A parameter in `shares` takes only that share of each step.
     """
     surfaces = list(system.surfaces.parameters())
     digital = [p for p in system.parameters() if all(p is not other for other in surfaces)]
@@ -88,7 +90,10 @@ def descend(
             except Exception:
                 require_finite(system, losses)  # else a bench or a solver would take the blame
                 raise
+            before = {parameter: parameter.detach().clone() for parameter in shares or ()}
             optimiser.step()
+            for parameter, share in (shares or {}).items():
+                parameter.detach().lerp_(before[parameter], 1 - share)
             if surfaces[0].grad is not None:
                 system.surfaces.confine()
             step += 1

@@ -23,7 +23,8 @@ from hil.training.system import System
 
 _SEARCHES = ("greedy", "conditional-mean")
 _BENCH_RATE = 0.5  # of the digital learning rate: the bench steps start from a trained model
-_WRONG_TWIN_RATE = 0.1  # a wrong gradient would churn the codes faster than a decoder can follow
+# A wrong gradient would churn the codes and the sender faster than a decoder can follow.
+_WRONG_TWIN_RATE = 0.1
 
 
 @dataclass(frozen=True)
@@ -174,14 +175,26 @@ def train_on_bench(
                 )
             else:
                 method = gradient.backpropagation(system, air)
-            # A decoder that learns alone has an exact gradient, and no moving codes to follow.
-            share = 1.0 if trainer == "fine-tune" else _BENCH_RATE
+            # A decoder has an exact gradient, and takes the full rate while all else is slow.
+            exact = [] if trainer == "spsa" else receiver_parameters(system)
+            share = 1.0 if exact else _BENCH_RATE
             rates = {"learning_rate": settings.learning_rate * share}
-            if trainer == "physics-aware" and receiver_parameters(system):
+            shares: dict[torch.Tensor, float] | None = None
+            if trainer == "physics-aware" and exact:
                 rates["surface_learning_rate"] = settings.surface_learning_rate * _WRONG_TWIN_RATE
+                sender = set(system.parameters()) - {*exact, *system.surfaces.parameters()}
+                shares = dict.fromkeys(sender, _WRONG_TWIN_RATE)
             gentler = settings.model_copy(update=rates)
             saved = Descent(checkpoint) if checkpoint else None
             loss = gradient.descend(
-                system, method, split, steps, gentler, title, settings.surfaces_only, saved
+                system,
+                method,
+                split,
+                steps,
+                gentler,
+                title,
+                settings.surfaces_only,
+                saved,
+                shares=shares,
             )
     return Effort(trainer, steps, loss, bench.writes - writes, bench.elapsed_s - started_s)

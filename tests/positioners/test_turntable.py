@@ -120,6 +120,16 @@ def test_a_restart_is_mended_by_homing_or_else_reported(keys, home):
         assert emulation.devices["table"].position_deg == pytest.approx(36 if home else 18)
 
 
+def test_a_fresh_count_of_zero_is_not_taken_for_the_home_position():
+    keys = BY_POSITION | {"home": "HOME", "done": "DONE", "timeout_s": 0.4, "move_timeout_s": 1}
+    with emulated(keys) as emulation, Bench(emulation.document) as bench:
+        bench.move({"table": 18})
+        emulation.emulators["table"].reset()
+        emulation.emulators["table"].faults.inject("reboot")  # it is then deaf for a moment
+        bench.move({"table": 36})
+        assert emulation.devices["table"].position_deg == pytest.approx(36)
+
+
 def test_a_cable_that_is_put_back_costs_only_a_homing():
     keys = BY_POSITION | {"home": "HOME"}
     with emulated(keys, faults={"away_s": 0.2}) as emulation, Bench(emulation.document) as bench:
