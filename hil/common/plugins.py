@@ -106,7 +106,11 @@ def allowed() -> list[str]:
 
     They are whole names, since a trusted module also holds whatever it has imported, such as `os`.
     """
-    return [*os.environ.get(ALLOWED, "").replace(",", " ").split(), *_passed]
+    return [*_listed(), *_passed]
+
+
+def _listed() -> list[str]:
+    return os.environ.get(ALLOWED, "").replace(",", " ").split()
 
 
 def imported(name: str) -> Any:
@@ -116,7 +120,7 @@ def imported(name: str) -> Any:
     if name not in allowed():
         raise InputError(
             f"the settings name the code {name}, which has not been imported. If you trust "
-            f"it, set {ALLOWED}={','.join([*allowed(), name])}"
+            f"it, set {ALLOWED}={','.join([*_listed(), name])}"
         )
     # The working folder comes last, so that no file in it can stand in for an installed package.
     if (here := str(Path.cwd())) not in sys.path:
