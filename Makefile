@@ -8,8 +8,9 @@ LINKED := .venv/linked
 demo: .venv/.runtime
 	$(BIN)/metahil demo
 
+# Three workers keep two cores busy, since many tests wait for an emulator.
 test: .venv/.dev .venv/.system
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 3 --dist loadfile
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -31,5 +32,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[dev]"
+	$(BIN)/python -m pip install --quiet --no-compile -c constraints.txt -e ".[dev]"
 	touch $@ .venv/.runtime
