@@ -3,6 +3,9 @@ BIN := .venv/bin
 # mypy and import-linter read folders, so they get the four linked as one package.
 LINKED := .venv/linked
 
+# Many tests start Python, which would otherwise compile its imports each time.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint
 
 demo: .venv/.runtime
